@@ -1,6 +1,6 @@
 """Quick checks of the card itself, to hold the gates in `markers.toml` against."""
 
-from mlconform.plugin import CellRun, assert_passed
+from mlconform.api import CellRun, assert_passed
 
 
 def test_probe(cell: CellRun) -> None:

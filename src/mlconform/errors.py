@@ -1,9 +1,9 @@
 """The two ways in which things go wrong: bad input, and a stage that does not pass."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from mlconform.records import Category
+from mlconform.records import Category, Evidence
 
 
 class InputError(Exception):
@@ -25,6 +25,7 @@ class StageFailure(Exception):
         fix: str = "",
         otherwise: Category = "unknown",
         exit_status: int | None = None,
+        evidence: Sequence[Evidence] = (),
     ) -> None:
         super().__init__(reason)
         self.reason = reason
@@ -32,6 +33,7 @@ class StageFailure(Exception):
         self.fix = fix
         self.otherwise = otherwise
         self.exit_status = exit_status
+        self.evidence = tuple(evidence)  # Lines of the stage's log.
 
 
 _MOST_CHOICES_LISTED = 30

@@ -25,6 +25,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     batch_size: int | None = None
     fit_batch: bool = False
     full_accuracy: bool = False
+    compliance: bool = False
     checksums: bool = False
     ignore_preflight: bool = False
     gpu_wait: float = 30.0

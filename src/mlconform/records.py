@@ -10,7 +10,7 @@ from msgspec import Struct, field
 SCHEMA_VERSION = 1
 
 Scenario = Literal["Offline", "Server", "SingleStream", "MultiStream", "Interactive"]
-Stage = Literal["preflight", "build", "harness", "accuracy", "probe"]
+Stage = Literal["preflight", "build", "harness", "answers", "accuracy", "compliance", "probe"]
 Status = Literal["pass", "fail", "error", "known-fail", "unsupported", "absent", "not-run"]
 Category = Literal[
     "unsupported-arch",
@@ -23,6 +23,7 @@ Category = Literal[
     "unknown-system",
     "dependency",
     "driver",
+    "cpu-fallback",
     "container",
     "automation",
     "network",
@@ -39,6 +40,8 @@ SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 STAGES: tuple[Stage, ...] = get_args(Stage)
 STATUSES: tuple[Status, ...] = get_args(Status)
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+
+FAILED: frozenset[Status] = frozenset({"fail", "error", "known-fail"})
 
 # What a GPU probe's cell has in place of a LoadGen scenario.
 PROBE_SCENARIO = "Probe"
@@ -121,6 +124,7 @@ class LoadgenVerdict(Struct, kw_only=True):
     notes: list[str] = []
     latency_bound_missed: bool = False
     version: str = ""
+    audit: str = ""  # The compliance test that it is a run of, such as "TEST01".
 
 
 class Telemetry(Struct, kw_only=True, omit_defaults=True):
@@ -131,6 +135,24 @@ class Telemetry(Struct, kw_only=True, omit_defaults=True):
     peak_power_watts: float | None = None
     peak_temperature_celsius: int | None = None
     throttling: list[str] = []
+
+
+class Proof(Struct, frozen=True):
+    """One thing that a pass claims, and what was seen of it."""
+
+    name: str  # "attempt", "gpu", "answers", or an audit's, such as "TEST04".
+    status: Literal["held", "broken", "unproven"]
+    observed: str  # For an unproven one, why no evidence could be had.
+    wanted: str = ""
+
+
+class Check(Struct, kw_only=True, omit_defaults=True):
+    """A test that a user added."""
+
+    id: str  # As pytest names it.
+    status: Literal["pass", "fail", "skipped", "not-run"]
+    reason: str = ""
+    host: str = ""  # Set for a test of the run. A cell's tests have their cell's.
 
 
 class StageRecord(Struct, kw_only=True, omit_defaults=True):
@@ -144,6 +166,7 @@ class StageRecord(Struct, kw_only=True, omit_defaults=True):
     notes: list[str] = []
     cached: bool = False  # The engine came from an earlier run.
     shared_with: str = ""  # The id of the cell of this run whose build this one uses, or failed with.
+    proofs: list[Proof] = []
 
 
 class Attempt(Struct, kw_only=True):
@@ -184,6 +207,8 @@ class CellRecord(Struct, kw_only=True):
     flaky: bool = False  # It passed only on a retry.
     known_failure: str = ""  # The lab file's reason, where an entry covers this cell.
     unexpected_pass: bool = False  # It passed although the lab file expects it to fail.
+    unproven: list[str] = []  # What its result does not show, and why.
+    checks: list[Check] = []
 
 
 class HostRecord(Struct, kw_only=True):
@@ -203,9 +228,18 @@ class RunInfo(Struct, kw_only=True):
     expected: dict[str, list[str]] = {}  # The lab file's hosts, each with the kinds of GPU it should have.
     warnings: list[str] = []
     stopped: str = ""  # Why the run ended early, if it did.
+    checks: list[Check] = []  # Users' tests that ran for no cell.
 
 
 class Report(Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     run: RunInfo
     cells: list[CellRecord] = field(default_factory=list)
+
+
+def failed_stage(cell: CellRecord) -> tuple[str, StageRecord] | None:
+    return next(((name, stage) for name, stage in cell.stages.items() if stage.status in FAILED), None)
+
+
+def failed_checks(checks: list[Check]) -> list[Check]:
+    return [check for check in checks if check.status == "fail"]

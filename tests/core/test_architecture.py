@@ -9,9 +9,9 @@ from tests.support.suite import CHECKOUT
 
 PACKAGE = CHECKOUT / "src" / "mlconform"
 LAYERS = [
-    {"cli", "plugin", "__main__"},
+    {"cli", "plugin", "api", "__main__"},
     {"runner"},
-    {"report", "lab", "preflight"},
+    {"report", "lab", "preflight", "answers"},
     {"implementations", "workloads"},
     {"loadgen", "diagnosis", "execution", "hardware", "catalog"},
 ]

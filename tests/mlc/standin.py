@@ -4,9 +4,9 @@ Every call is noted in calls.jsonl in the home. The variables ON_BUILD and ON_RU
 that is run just before that step, to make it go wrong.
 """
 
-import array
 import json
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -14,6 +14,7 @@ import sys
 import time
 from pathlib import Path
 
+MODEL = runpy.run_path(str(Path(__file__).parents[1] / "support" / "model.py"))
 HOME = Path(os.environ.get("MLC_REPOS", "."))
 CACHE = HOME / "local" / "cache"
 FETCHED = {"_r4.1": "v4.1", "_r5.0": "v5.0", "_r5.1": "v5.1", "_r6.0-dev": "v5.0"}
@@ -55,9 +56,7 @@ def build_engine(tags, flags):
     return engine
 
 
-def serve_loadgen(flags, logs, console):
-    import mlperf_loadgen as lg
-
+def write_user_conf(flags, logs):
     model, scenario = flags["model"].split("-99")[0], flags["scenario"]
     count = flags.get("test_query_count", 10)
     conf = {"min_query_count": count, "max_query_count": count, "min_duration": 0}
@@ -67,16 +66,22 @@ def serve_loadgen(flags, logs, console):
     if scenario == "Server":
         conf["target_qps"] = flags.get("server_target_qps", 1)
     (logs / "user.conf").write_text("".join(f"{model}.{scenario}.{k} = {v}\n" for k, v in conf.items()))
+    os.environ["MLC_MLPERF_USER_CONF"] = str(logs / "user.conf")
+
+
+def serve_loadgen(flags, logs, console):
+    import mlperf_loadgen as lg
+
+    model, scenario = flags["model"].split("-99")[0], flags["scenario"]
+    MODEL["use_gpus"]()
     settings = lg.TestSettings()
     settings.FromConfig(str(logs / "user.conf"), model, scenario)
     settings.scenario = getattr(lg.TestScenario, scenario)
     accuracy = logs.name == "accuracy"
     settings.mode = lg.TestMode.AccuracyOnly if accuracy else lg.TestMode.PerformanceOnly
 
-    reply = array.array("B", b"word")
-
     def answer(samples):
-        lg.QuerySamplesComplete([lg.QuerySampleResponse(s.id, *reply.buffer_info(), 2) for s in samples])
+        MODEL["respond"](lg, settings, samples, [MODEL["answer_to"](model, s.index) for s in samples])
 
     def say(text):
         print(text)
@@ -107,6 +112,7 @@ def run_here(tags, flags):
         os.environ["CUDA_VISIBLE_DEVICES"] = "0"
     if "const.CUDA_VISIBLE_DEVICES" in flags and "IGNORES_CONST" not in os.environ:
         os.environ["CUDA_VISIBLE_DEVICES"] = flags["const.CUDA_VISIBLE_DEVICES"]
+    write_user_conf(flags, logs)
     if (first := flags.get("env.MLC_PRE_RUN_CMD_EXTERNAL")) and "IGNORES_PRE_RUN" not in os.environ:
         subprocess.run(["sh", "-c", first], check=True)
     note("harness", gpus=os.environ.get("CUDA_VISIBLE_DEVICES"), engine=engine and engine.read_text())

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mlconform.plugin.placement import Placement
 from mlconform.plugin.scheduler import CellScheduler
 
 
@@ -44,7 +45,8 @@ class Bench:
             for number, (_, stages) in enumerate(cells)
             for stage in ("preflight", "build", "harness")[-stages:]
         ]
-        self.scheduler = CellScheduler(SimpleNamespace(cells=plan), workers)
+        placements = [Placement(f"s.py::test_{s}[{c}]", c, s, is_ours=True) for c, s in self.tests]
+        self.scheduler = CellScheduler(SimpleNamespace(cells=plan), workers, placements)
         self.workers = []
         for _ in range(workers):
             self.add_worker()

@@ -59,7 +59,7 @@ class Tree:
         self.write("VERSION", f"{release}\n")
         for package in ("actionhandler",) if self.is_legacy else ("ops", "fields"):
             self.write(f"code/{package}/__init__.py")
-        for module in ("main.py", "harness.py"):
+        for module in ("main.py", "harness.py", "model.py"):
             shutil.copy(STAND_INS / module, self.root / "code")
         if whole:
             self.write("code/harness/CMakeLists.txt")

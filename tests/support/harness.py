@@ -4,17 +4,25 @@ Both append what they do to events.jsonl in their working folder. A test changes
 variables BUILD and HARNESS, each a Python statement that is run first, in this module's namespace.
 """
 
+import array  # noqa: F401
 import json
 import os
+import random  # noqa: F401
+import runpy
 import sys
 import time
 from pathlib import Path
+
+_MODEL = runpy.run_path(str(Path(__file__).with_name("model.py")))
+answer_to, respond, use_gpus = _MODEL["answer_to"], _MODEL["respond"], _MODEL["use_gpus"]
 
 _COMMAND = [sys.executable, "-I", "-u", __file__]
 
 
 def lab_entry(name="mine", models=("resnet50",), scenarios=("Offline",), build="", harness="", **keys):
-    """The lab file's table for this harness. `build=None` leaves the build out."""
+    """The lab file's table for this harness. `build=None` leaves the build out, and `accuracy=True` adds
+    its accuracy mode.
+    """
     batch = ["{batch_size}"] if "batch_size" in keys else []
     table = {"kind": "command", "models": list(models), "server_qps": 500, **keys}
     if scenarios:
@@ -22,6 +30,8 @@ def lab_entry(name="mine", models=("resnet50",), scenarios=("Offline",), build="
     if build is not None:
         table["build"] = [*_COMMAND, "build", "{model}", "{engine_dir}", *batch]
     table["run"] = [*_COMMAND, "run", "{loadgen_model}", "{scenario}", "{user_conf}", "{log_dir}", *batch]
+    if table.get("accuracy") is True:
+        table["accuracy"] = [*_COMMAND, "accuracy", *table["run"][len(_COMMAND) + 1 :]]
     lines = [f"[impl.{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
     return "\n".join(
         [*lines, f"env = {{BUILD = {json.dumps(build or '')}, HARNESS = {json.dumps(harness)}}}\n"]
@@ -77,22 +87,24 @@ def run(model, scenario, user_conf, log_dir, batch=0):
     settings = lg.TestSettings()
     settings.FromConfig(user_conf, model, scenario)
     settings.scenario = getattr(lg.TestScenario, scenario)
-    settings.mode = lg.TestMode.PerformanceOnly
+    settings.mode = lg.TestMode.AccuracyOnly if sys.argv[1] == "accuracy" else lg.TestMode.PerformanceOnly
 
     def answer(samples):
-        if settings.use_token_latencies and scenario != "Offline":
-            lg.FirstTokenComplete([lg.QuerySampleResponse(sample.id, 0, 0) for sample in samples])
-        lg.QuerySamplesComplete([lg.QuerySampleResponse(sample.id, 0, 0, 2) for sample in samples])
+        """A test changes the answers through `reply`, and how they are handed over through `how`."""
+        respond(lg, settings, samples, [names["reply"](sample.index) for sample in samples], **names["how"])
 
     names = {"lg": lg, "settings": settings, "answer": answer, "issue": answer, "batch": int(batch)}
+    names |= {"right": lambda sample: answer_to(model, sample), "how": {}, "gpus": None, "total": 64}
     names = {**globals(), **names, "model": model, "scenario": scenario, "log_dir": Path(log_dir)}
+    names["reply"] = names["right"]
     exec(os.environ["HARNESS"], names)
+    use_gpus(names["gpus"])
 
     logging = lg.LogSettings()
     logging.log_output.outdir = log_dir
     logging.enable_trace = False
     sut = lg.ConstructSUT(names["issue"], lambda: None)
-    library = lg.ConstructQSL(64, 64, lambda _: None, lambda _: None)
+    library = lg.ConstructQSL(names["total"], min(names["total"], 64), lambda _: None, lambda _: None)
     lg.StartTestWithLogSettings(sut, library, settings, logging)
     lg.DestroyQSL(library)
     lg.DestroySUT(sut)
@@ -100,4 +112,4 @@ def run(model, scenario, user_conf, log_dir, batch=0):
 
 
 if __name__ == "__main__":
-    {"build": build, "run": run}[sys.argv[1]](*sys.argv[2:])
+    {"build": build, "run": run, "accuracy": run}[sys.argv[1]](*sys.argv[2:])

@@ -89,13 +89,27 @@ int nvmlDeviceGetTotalEccErrors(handle h, unsigned uncorrected, unsigned counter
     return wide(h, uncorrected ? "ecc_uncorrected" : "ecc_corrected", value);
 }
 
+/* A process is on a card if `holder_pid` names it, or if it locks the byte that model.py derives from the
+ * card's UUID. The kernel then gives its pid as we see it, whichever container it is in. */
 int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *count, process *processes) {
-    unsigned pid;
+    unsigned pids[64], found = 0, pid, unlisted, mib;
+    char uuid[13], line[256];
+    u64 byte;
     if (narrow(h, "holder_pid", &pid) == LOST) return LOST;
-    *count = pid != 0;
-    if (!pid) return OK;
-    if (!processes) return TOO_SMALL;
-    processes[0] = (process){pid, 1 << 30};
+    if (exists(h, "lists_no_processes")) return NOT_SUPPORTED;
+    if (pid) pids[found++] = pid;
+    narrow(h, "hides_processes", &unlisted);
+    text(h, "uuid", uuid, sizeof uuid);
+    FILE *locks = fopen("/proc/locks", "r");
+    while (!unlisted && found < 64 && fgets(line, sizeof line, locks))
+        if (sscanf(line, "%*s POSIX %*s %*s %u %*s %llu", &pid, &byte) == 2 && byte == (1ULL << 32) + strtoull(uuid + 4, NULL, 16))
+            pids[found++] = pid;
+    fclose(locks);
+    unsigned room = processes ? *count : 0;
+    *count = found;
+    if (found > room) return TOO_SMALL;
+    if (narrow(h, "process_mib", &mib) != OK) mib = 2048;
+    for (unsigned i = 0; i < found; i++) processes[i] = (process){pids[i], (u64)mib << 20};
     return OK;
 }
 

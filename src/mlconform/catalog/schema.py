@@ -1,6 +1,6 @@
 """The tables of `markers.toml`. docs/plan.md describes their keys for those who edit it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -50,6 +50,31 @@ class KvCache(Struct, frozen=True, kw_only=True):
     beams: _Count = 1
 
 
+NumberType = Literal[
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"
+]
+
+
+class AnswerFormat(Struct, frozen=True, kw_only=True):
+    """`[model.NAME.answers]`: what a sound answer is like. Harnesses differ in the type that they use."""
+
+    kind: Literal["numbers", "labels", "tokens", "boxes", "image", "bytes"] = "bytes"
+    types: Annotated[tuple[NumberType, ...], Meta(min_length=1)] = ("uint8",)  # The narrowest first.
+    length: tuple[_Count, _Count] | None = None  # The fewest and the most values.
+    row: _Count = 1  # The length is a multiple of this.
+    padded_length: dict[NumberType, _Count] = {}  # In this type, answers of one length have this one.
+    range: tuple[float, float] | None = None
+    may_be_empty: bool = False
+    tolerance: Annotated[float, Meta(ge=0)] = 0.1  # The relative distance between two answers to one sample.
+    # How often a sample gets the same answer again. Near-ties make it "mostly", and sampling "never".
+    repeats: Literal["always", "mostly", "never"] = "always"
+    distinct: _Count = 3  # So many samples never all have one answer.
+    most_logged: _Count = 1024
+    end_tokens: tuple[int, ...] = ()
+    counted: bool = True  # Whether `token_count` is the number of tokens in the answer.
+    token_rows: bool = False  # Whether each token leads a row of further values.
+
+
 class Model(Struct, frozen=True, kw_only=True):
     """`[model.NAME]`."""
 
@@ -67,6 +92,8 @@ class Model(Struct, frozen=True, kw_only=True):
     parameters: _Amount | None = None
     activations: _Amount | None = None
     kv_cache: KvCache | None = None
+    answers: AnswerFormat = field(default_factory=AnswerFormat)
+    audits: tuple[Literal["TEST01", "TEST04"], ...] = ()  # Those of MLPerf's that --compliance has.
 
     def bounds(self, scenario: str) -> Bounds:
         """The latency bounds. Only Server and Interactive have any."""

@@ -1,11 +1,15 @@
 """`mlconform loadgen DIR`: judges a LoadGen result folder."""
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
+from mlconform.catalog.models import find_model
+from mlconform.catalog.schema import AnswerFormat
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.errors import InputError
 from mlconform.loadgen import logs
+from mlconform.loadgen.audits import NOT_COMPLIANCE, PURPOSES
 from mlconform.loadgen.verdict import judge
 from mlconform.records import LoadgenVerdict
 from mlconform.redaction import printable
@@ -22,7 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    verdict = judge(_result_folder(args.folder), strict=args.strict_latency)
+    folder = _result_folder(args.folder)
+    verdict = judge(folder, strict=args.strict_latency)
+    if verdict.audit == "TEST06" or _is_test06_folder(folder):
+        verdict = _with_token_rules(folder, verdict)
+    if verdict.audit:
+        verdict.notes += [
+            f"This is a run of MLPerf's {verdict.audit}, which asks {PURPOSES[verdict.audit]}. "
+            + ("" if verdict.audit == "TEST06" else "Only the run itself was judged. ")
+            + NOT_COMPLIANCE
+        ]
     if args.json:
         print_json(verdict)
     else:
@@ -41,10 +54,44 @@ def _result_folder(path: Path) -> Path:
     return folders[0] if folders else path
 
 
+def _is_test06_folder(folder: Path) -> bool:
+    """Submissions keep only the answers of this test."""
+    return "TEST06" in folder.absolute().parts[-2:] and not logs.find_file(folder, logs.DETAIL)
+
+
+def _with_token_rules(folder: Path, verdict: LoadgenVerdict) -> LoadgenVerdict:
+    from mlconform.answers import judgement  # It imports NumPy, which other runs do not need.
+
+    if not verdict.audit:
+        verdict = LoadgenVerdict(scenario=None, valid=None, verdict="ok", audit="TEST06")
+    log = next(iter(sorted(folder.rglob(logs.ACCURACY))), None)
+    found = judgement.read(log.parent if log else folder, _token_format(folder))
+    if found.flaw or not found.sketches:
+        verdict.verdict = "fault"
+        verdict.problems.append(str(found.flaw or f"{logs.ACCURACY} holds no answers."))
+    else:
+        verdict.notes.append(
+            f"All {len(found.sketches)} answers keep the rules on first and end tokens and counts."
+        )
+    return verdict
+
+
+def _token_format(folder: Path) -> AnswerFormat:
+    """Logs do not name their model, but a submission's folders do."""
+    for name in reversed(folder.absolute().parts):
+        with suppress(InputError):
+            if (form := find_model(name).answers).kind == "tokens":
+                return form
+    return AnswerFormat(kind="tokens", types=("int32", "int64"), range=(0, 2**20))
+
+
 def _describe(verdict: LoadgenVerdict) -> list[str]:
     validity = {True: "VALID", False: "INVALID", None: "no result"}[verdict.valid]
     lines = [f"{verdict.verdict}: {_MEANINGS[verdict.verdict]}"]
-    lines.append(f"  {verdict.scenario or 'Unknown scenario'}, {verdict.mode or 'unknown mode'}: {validity}")
+    if verdict.mode or not verdict.audit:
+        lines.append(
+            f"  {verdict.scenario or 'Unknown scenario'}, {verdict.mode or 'unknown mode'}: {validity}"
+        )
     if verdict.metric:
         lines.append(f"  {verdict.metric.name}: {verdict.metric.value:.15g}")
     return lines + [f"  {remark}" for remark in (*verdict.problems, *verdict.notes)]

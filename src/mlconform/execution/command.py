@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from mlconform.execution.log import StageLog
 
@@ -41,6 +41,14 @@ class Process(Protocol):
 
     def stop(self) -> None:
         """Ends it and all its descendants, within a bounded time. Safe to call again."""
+
+
+@runtime_checkable
+class Detached(Protocol):
+    """A `Process` that does not descend from ours, as in a container."""
+
+    def owns(self, pid: int) -> bool:
+        """Whether this process of the host is it, or one of its descendants."""
 
 
 class Executor(Protocol):

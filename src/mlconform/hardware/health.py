@@ -5,13 +5,11 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-import psutil
 import pynvml
 
-from mlconform.files import MIB
 from mlconform.hardware.nvml import GpuLost, ask, handles
+from mlconform.hardware.processes import computing_on, used_mib
 from mlconform.records import Device, Telemetry
 
 _SAMPLE_SECONDS = 0.1
@@ -28,8 +26,6 @@ _THROTTLE_REASONS = {
 }
 # Xids that a program causes, with a bad address for example. They say nothing against the card.
 _PROGRAM_XIDS = {13, 31, 43, 45}
-# It lives on between its clients, and does no work of its own.
-_MPS_SERVER = "nvidia-cuda-mps"
 
 
 @dataclass(frozen=True)
@@ -44,21 +40,11 @@ def lost_message(device: Device) -> str:
 
 
 def holders(device: Device) -> list[str]:
-    """The processes that compute on the card now. Raises `GpuLost`."""
+    """The processes that compute on the card now, but for a desktop's. Raises `GpuLost`."""
     handle, _ = handles(device)
-    ask(pynvml.nvmlDeviceGetMemoryInfo, handle)  # A lost card can still list its processes.
-    processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
-    if processes is None:
-        processes = ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, handle) or []
-    named = ((_process_name(process.pid), process.pid) for process in processes)
-    return sorted(f"{name} (pid {pid})" for name, pid in named if not name.startswith(_MPS_SERVER))
-
-
-def _process_name(pid: int) -> str:
-    try:
-        return psutil.Process(pid).name()  # Not its command line, which may hold a secret.
-    except psutil.Error:
-        return "a process of another container or user"
+    used_mib(handle)  # A lost card can still list its processes.
+    listed = computing_on(handle) or []
+    return sorted(str(process) for process in listed if not (process.is_mps_server or process.is_desktop))
 
 
 class _CardWatch:
@@ -66,7 +52,7 @@ class _CardWatch:
         self.device = device
         self.telemetry = Telemetry(uuid=device.uuid)
         self._handle, self._card = handles(device)
-        self._memory_before = self._used_mib()
+        self._memory_before = used_mib(self._handle)
         self._ecc_seen = self._ecc_counts()
         self._events = ask(pynvml.nvmlEventSetCreate)
         if self._events is not None:
@@ -79,7 +65,7 @@ class _CardWatch:
 
     def sample(self) -> None:
         peaks = self.telemetry
-        if (used := self._used_mib()) is not None:
+        if (used := used_mib(self._handle)) is not None:
             peaks.peak_memory_mib = max(used, peaks.peak_memory_mib or 0)
         if (milliwatts := ask(pynvml.nvmlDeviceGetPowerUsage, self._card)) is not None:
             peaks.peak_power_watts = max(round(milliwatts / 1000, 1), peaks.peak_power_watts or 0)
@@ -107,24 +93,14 @@ class _CardWatch:
             faults.append(Fault(f"{name} had {uncorrected} uncorrected ECC error(s).", blames_card=True))
         return faults
 
-    @property
-    def looks_unused(self) -> bool:
-        """Any CUDA program takes memory on its card, for longer than we leave between samples."""
-        peak = self.telemetry.peak_memory_mib
-        return peak is not None and self._memory_before is not None and peak <= self._memory_before
-
     def leaked_mib(self) -> int:
-        used = self._used_mib()
+        used = used_mib(self._handle)
         return 0 if used is None or self._memory_before is None else used - self._memory_before
 
     def close(self) -> None:
         if self._events is not None:
             with suppress(GpuLost):
                 ask(pynvml.nvmlEventSetFree, self._events)
-
-    def _used_mib(self) -> int | None:
-        memory: Any = ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle)
-        return None if memory is None else int(memory.used // MIB)
 
     def _ecc_counts(self) -> list[int | None]:
         return [
@@ -162,10 +138,6 @@ class HealthWatch:
     @property
     def telemetry(self) -> list[Telemetry]:
         return [card.telemetry for card in self._cards]
-
-    @property
-    def unused_cards(self) -> list[Device]:
-        return [card.device for card in self._cards if card.looks_unused]
 
     def new_faults(self) -> list[Fault]:
         """What has gone wrong with the cards since the last call."""

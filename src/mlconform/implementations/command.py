@@ -1,19 +1,24 @@
-"""The `command` kind: any harness, from two argument lists in the lab file."""
+"""The `command` kind: any harness, from argument lists in the lab file."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from mlconform.catalog.models import find_model
-from mlconform.errors import InputError, suggest
+from mlconform.catalog.schema import NumberType
+from mlconform.errors import InputError, StageFailure, suggest
 from mlconform.execution.command import Command
 from mlconform.execution.container import Containers, ContainerSettings, Mount
+from mlconform.files import MIB
 from mlconform.implementations.build_inputs import fingerprint_inputs
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.protocol import Artifact, Implementation, Needs
+from mlconform.implementations.protocol import Artifact, Implementation, Needs, ProofTerms
+from mlconform.implementations.scoring import metrics_of, read_scores, require_none_missed
+from mlconform.loadgen import logs
 from mlconform.loadgen.settings import loadgen_scenario
 from mlconform.options import RunOptions
 from mlconform.records import Finding, Gpu, Prediction, Scenario, Stage
@@ -30,6 +35,7 @@ _BUILD_PLACEHOLDERS = (
     *("engine_dir", "log_dir"),
 )
 _RUN_PLACEHOLDERS = (*_BUILD_PLACEHOLDERS, "user_conf", "queries")
+_VERIFY_PLACEHOLDERS = (*_RUN_PLACEHOLDERS, "accuracy_log")
 
 
 class CommandSettings(ContainerSettings, kw_only=True):
@@ -48,6 +54,13 @@ class CommandSettings(ContainerSettings, kw_only=True):
     loaded_samples: _Positive | None = None
     build_timeout: _Seconds | None = None
     run_timeout: _Seconds | None = None
+    answers: Literal[NumberType, "unchecked"] | None = (
+        None  # By default, whichever of the model's types fits.
+    )
+    gpu_use: Literal["checked", "unchecked"] = "checked"
+    accuracy: _Arguments | None = None
+    verify: _Arguments | None = None
+    full_accuracy: bool = False
 
 
 class CommandHarness(Implementation[CommandSettings]):
@@ -60,14 +73,26 @@ class CommandHarness(Implementation[CommandSettings]):
         self._cwd = settings.cwd or folder
         self._containers = Containers(settings, folder)
         self._build_uses = _placeholders_in("build", settings.build or [], _BUILD_PLACEHOLDERS)
-        run_uses = _placeholders_in("run", settings.run, _RUN_PLACEHOLDERS)
+        uses = {
+            "run": _placeholders_in("run", settings.run, _RUN_PLACEHOLDERS),
+            "accuracy": _placeholders_in("accuracy", settings.accuracy or [], _RUN_PLACEHOLDERS),
+            "verify": _placeholders_in("verify", settings.verify or [], _VERIFY_PLACEHOLDERS),
+        }
         self._batch_size = settings.batch_size or options.batch_size
-        if "batch_size" not in self._build_uses | run_uses:
+        if "batch_size" not in self._build_uses.union(*uses.values()):
             self._batch_size = None
         elif self._batch_size is None:
             raise InputError("a command uses {batch_size}, but there is none. Add a line `batch_size = N`.")
-        if "log_dir" not in run_uses:
-            raise InputError("`run` must pass {log_dir} to the harness, for LoadGen to write its logs into.")
+        for key in ("run", "accuracy") if settings.accuracy else ("run",):
+            if "log_dir" not in uses[key]:
+                raise InputError(
+                    f"`{key}` must pass {{log_dir}} to the harness, for LoadGen to write its logs into."
+                )
+        if (settings.verify or settings.full_accuracy) and not settings.accuracy:
+            raise InputError(
+                f"`{'verify' if settings.verify else 'full_accuracy'}` needs an accuracy run. "
+                "Add `accuracy`, the command that runs the harness in accuracy mode."
+            )
         self._fingerprints: dict[tuple[str, ...], dict[str, str]] = {}
         remember_secrets(settings.env)
 
@@ -76,7 +101,26 @@ class CommandHarness(Implementation[CommandSettings]):
         return {name: chosen or model.scenarios for name, model in self._models.items()}
 
     def stages(self, cell: Cell) -> Sequence[Stage]:
-        return ("preflight", "build", "harness") if self.settings.build else ("preflight", "harness")
+        settings = self.settings
+        stages: list[Stage] = (
+            ["preflight", "build", "harness"] if settings.build else ["preflight", "harness"]
+        )
+        scores = settings.accuracy and (self.options.full_accuracy or settings.full_accuracy)
+        return [*stages, "accuracy"] if scores else stages
+
+    def proof_terms(self, cell: Cell) -> ProofTerms:
+        settings, entry = self.settings, f"[impl.{self.name}]"
+        form = self._models[cell.model].answers
+        if settings.answers not in (None, "unchecked"):
+            form = replace(form, types=(settings.answers,))
+        lacking = next((key for key in ("accuracy", "verify") if not getattr(settings, key)), None)
+        return ProofTerms(
+            answer_format=form,
+            answers_waived=f'{entry} has answers = "unchecked".' if settings.answers == "unchecked" else "",
+            gpu_use_waived=f'{entry} has gpu_use = "unchecked".' if settings.gpu_use == "unchecked" else "",
+            accuracy_unscored=f"{entry} has no `{lacking}` command" if lacking else "",
+            has_accuracy_mode=bool(settings.accuracy),
+        )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         needed = self.settings.gpu_count
@@ -144,14 +188,51 @@ class CommandHarness(Implementation[CommandSettings]):
         return [job.engine_dir]
 
     def harness(self, job: Job) -> Path:
-        log_dir, user_conf = job.work_dir / "loadgen", job.work_dir / "user.conf"
-        log_dir.mkdir()
-        user_conf.write_text(job.load.user_conf(loaded_samples=self.settings.loaded_samples))
-        self._run(job, self.settings.run, log_dir=log_dir, user_conf=user_conf, queries=job.load.queries)
+        return self._run_loadgen(job, self.settings.run)
+
+    def accuracy_mode(self, job: Job) -> Path:
+        return self._run_loadgen(job, self.settings.accuracy or [])
+
+    def accuracy(self, job: Job) -> Path:
+        log_dir = self.accuracy_mode(job)
+        # Without a log there is nothing to score, and the runner says what is missing.
+        if self.settings.verify and (log := next(log_dir.rglob(logs.ACCURACY), None)):
+            self._verify(job, self.settings.verify, log)
+        elif not self.settings.verify:
+            job.notes.append("The answers were not scored: the entry has no `verify` command.")
         return log_dir
 
     def close(self) -> None:
         self._containers.close()
+
+    def _run_loadgen(self, job: Job, template: Sequence[str]) -> Path:
+        log_dir, user_conf = job.work_dir / "loadgen", job.work_dir / "user.conf"
+        log_dir.mkdir()
+        user_conf.write_text(job.load.user_conf(loaded_samples=self.settings.loaded_samples))
+        self._run(job, template, log_dir=log_dir, user_conf=user_conf, queries=job.load.queries)
+        return log_dir
+
+    def _verify(self, job: Job, template: Sequence[str], log: Path) -> None:
+        """Its exit status decides. MLCommons' scripts always give 0, so scores that it prints count too."""
+        start = job.log.path.stat().st_size
+        more = {"user_conf": job.work_dir / "user.conf", "queries": job.load.queries}
+        try:
+            self._run(job, template, log_dir=log.parent, accuracy_log=log, **more)
+        except StageFailure as failure:
+            if failure.exit_status is None:
+                raise
+            raise StageFailure(
+                f"`verify` did not accept the answers: {failure.reason}",
+                otherwise="accuracy",
+                exit_status=failure.exit_status,
+            ) from None
+        with job.log.path.open("rb") as stream:
+            stream.seek(max(start, job.log.path.stat().st_size - MIB))
+            printed = b"".join(line for line in stream if not line.startswith(b"[mlconform] "))
+        model = job.cell.model
+        scores = read_scores(printed.decode(errors="replace"), metrics_of(model))
+        job.notes.append("`verify` accepted the answers.")
+        job.notes += require_none_missed(scores, model, high_accuracy=False)
 
     def _inputs(self, cell: Cell) -> dict[str, str]:
         argv = tuple(_fill(self.settings.build or [], self._cell_values(cell)))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlconform.errors import StageFailure
-from mlconform.execution.command import Command, Executor, Process
+from mlconform.execution.command import Command, Detached, Executor, Process
 from mlconform.execution.host import HOST
 from mlconform.execution.log import StageLog
 from mlconform.loadgen.settings import Load
@@ -45,6 +45,8 @@ class Job:
     engine_files: tuple[Path, ...] = ()  # After the build: the files that it returned.
     notes: list[str] = field(default_factory=list)  # Facts for the report, such as a measured error.
     started: float = field(default_factory=time.monotonic)
+    # Each says whether a process id of the host is this job's, for processes that do not descend from us.
+    owners: list[Callable[[int], bool]] = field(default_factory=list)
 
     @property
     def gpu_environment(self) -> dict[str, str]:
@@ -71,6 +73,8 @@ class Job:
         process = executor.start(
             Command(command.argv, command.cwd, environment, command.inherit_env), self.log
         )
+        if isinstance(process, Detached):
+            self.owners.append(process.owns)
         try:
             yield process
         finally:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar, final
 
+from mlconform.catalog.schema import AnswerFormat
 from mlconform.errors import StageFailure
 from mlconform.implementations.job import Cell, Job
 from mlconform.loadgen.settings import DEFAULT_QUERIES
@@ -44,6 +45,18 @@ class Needs:
     shared_memory_gib: float = 0.0
 
 
+@dataclass(frozen=True)
+class ProofTerms:
+    """What is particular to a cell when the runner gathers its proofs. Each text is a clause for reports."""
+
+    answer_format: AnswerFormat | None = None  # In place of the model's in markers.toml.
+    answers_waived: str = ""  # Why the answers are not to be logged or checked.
+    gpu_use_waived: str = ""  # Why the work is done by processes that the cell does not start.
+    settings_out_of_reach: str = ""  # Why the harness may not get all that `Load.user_conf` holds.
+    accuracy_unscored: str = ""  # Why --full-accuracy does not score a data set.
+    has_accuracy_mode: bool = False  # Whether `accuracy_mode` works.
+
+
 class Implementation(ABC, Generic[Settings]):
     """One entry of the lab file. Creating it, and everything that takes no `Job`, only reads files."""
 
@@ -63,7 +76,11 @@ class Implementation(ABC, Generic[Settings]):
         """The models that get cells, each with its scenarios."""
 
     def stages(self, cell: Cell) -> Sequence[Stage]:
+        """Those that this kind runs. The runner adds `answers` and `compliance`."""
         return ("preflight", "build", "harness")
+
+    def proof_terms(self, cell: Cell) -> ProofTerms:
+        return ProofTerms()
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         """The gates' answer, given `available` GPUs of this kind."""
@@ -136,6 +153,10 @@ class Implementation(ABC, Generic[Settings]):
     def accuracy(self, job: Job) -> Path:
         """Like `harness`, in accuracy mode. Raises `StageFailure` unless the answers are right."""
         raise StageFailure(f"{self.name} has no accuracy check", category="bad-config")
+
+    def accuracy_mode(self, job: Job) -> Path:
+        """Like `accuracy`, but for `job.load.samples` only and with no scoring. TEST01 uses it."""
+        raise StageFailure(f"{self.name} has no small accuracy run", category="bad-config")
 
     def probe(self, job: Job) -> None:
         """Runs a GPU probe. Raises `StageFailure` unless the numbers are right."""

@@ -65,9 +65,9 @@ class Lab:
         return registry.create(name, self.impl_tables[name], options, where=where, folder=self.path.parent)
 
 
-def default_lab_file() -> Path | None:
-    """`./lab.toml`, if it is there. A dangling link counts, so that it is reported and not passed over."""
-    path = Path("lab.toml").absolute()
+def default_lab_file(folder: Path = Path()) -> Path | None:
+    """`lab.toml`, if it is there. A dangling link counts, so that it is reported and not passed over."""
+    path = (folder / "lab.toml").absolute()
     return path if path.exists() or path.is_symlink() else None
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from mlconform.errors import InputError
 from mlconform.files import MIB, read_text, sniff_encoding
 from mlconform.records import Metric
@@ -18,6 +20,7 @@ ACCURACY = "mlperf_log_accuracy.json"
 
 SUMMARY_LIMIT_MIB = 4
 DETAIL_LIMIT_MIB = 512
+ANSWER_LIMIT_MIB = 256
 
 _MARK = ":::MLLOG "
 # A one-query Server run writes `-nan`, which is no JSON.
@@ -64,6 +67,20 @@ class Answers:
     samples: int  # How many different samples were answered.
     any_data: bool
     complete: bool
+
+
+class LoggedAnswer(msgspec.Struct, frozen=True):
+    sample: int
+    data: bytes
+    token_count: int | None = None  # With token latencies.
+    first_token: bytes | None = None  # The same, outside Offline.
+
+
+class _LogEntry(msgspec.Struct):
+    qsl_idx: int
+    data: str
+    token_count: int | None = None
+    token_data: str | None = None
 
 
 def find_file(folder: Path, name: str) -> Path | None:
@@ -144,6 +161,31 @@ def read_answers(path: Path) -> Answers:
             any_data = any_data or first_character != '"'
         overlap = window[-200:]
     return Answers(len(answered), any_data, complete=overlap.rstrip().endswith("]"))
+
+
+def logged_answers(path: Path) -> Iterator[LoggedAnswer]:
+    """Streams the entries of an accuracy log. Raises `InputError` on reaching one that is damaged."""
+    pending: list[str] = []
+    count = 0
+    for chunk in _text_chunks(path):
+        *ends, rest = chunk.split("}")
+        for end in ends:
+            text, pending, count = "".join([*pending, end, "}"]), [], count + 1
+            yield _logged_answer(text[text.find("{") :], f"Entry {count} of {path}")
+        pending.append(rest)
+        if len(pending) > 2 * ANSWER_LIMIT_MIB:  # Two characters stand for a byte.
+            raise InputError(f"{path} has an answer of over {ANSWER_LIMIT_MIB} MiB. Check the answers' size.")
+    if not "".join(pending).rstrip().endswith("]"):
+        raise InputError(f"{path} is cut off after {count} answers. Get the whole file.")
+
+
+def _logged_answer(text: str, where: str) -> LoggedAnswer:
+    try:
+        entry = msgspec.json.decode(text, type=_LogEntry)
+        first_token = None if entry.token_data is None else bytes.fromhex(entry.token_data)
+        return LoggedAnswer(entry.qsl_idx, bytes.fromhex(entry.data), entry.token_count, first_token)
+    except (ValueError, RecursionError):
+        raise InputError(f"{where} is damaged or shortened. Get the file as LoadGen wrote it.") from None
 
 
 def _text_chunks(path: Path) -> Iterator[str]:

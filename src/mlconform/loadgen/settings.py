@@ -1,5 +1,6 @@
 """The settings of an exactly bounded small run, and the `user.conf` that asks LoadGen for it."""
 
+import secrets
 from typing import Literal
 
 from msgspec import Struct
@@ -14,7 +15,23 @@ MULTISTREAM_SAMPLES_PER_QUERY = 8
 _FEWEST_VALID = {"Offline": 1, "SingleStream": 64, "Server": 459, "MultiStream": 662}
 _FEWEST_VALID_AT_99_9 = 6636
 
+# A model's different answers show only among several samples, and a data set may have few more than these.
+_FEWEST_TO_REPEAT, _MOST_TO_REPEAT = 4, 32
+
+# Stamps are 11 to 25 days in milliseconds, which no run reaches and a 32-bit integer holds. Their remainder
+# tells them from a duration that a person chose.
+_STAMPS = range(1_000_000_417, 2**31, 101)
+
 Mode = Literal["PerformanceOnly", "AccuracyOnly"]
+
+
+def new_stamp() -> int:
+    """A `max_duration` for one attempt alone. LoadGen echoes it, which ties the logs to that attempt."""
+    return secrets.choice(_STAMPS)
+
+
+def is_stamp(max_duration: float | None) -> bool:
+    return max_duration is not None and int(max_duration) in _STAMPS
 
 
 def loadgen_scenario(scenario: str) -> str:
@@ -40,6 +57,10 @@ class Load(Struct, frozen=True, kw_only=True):
     ttft_ms: float | None = None
     tpot_ms: float | None = None
     strict_latency: bool = False
+    stamp: int | None = None  # From `new_stamp`.
+    logged_answers: int = 0  # LoadGen logs every answer of a performance run, or about this many if fewer.
+    samples: int | None = None  # How many different samples to issue, where the stage needs a certain count.
+    issue: Literal["unique", "same"] | None = None  # Each sample once, or one sample throughout.
 
     @property
     def loadgen_scenario(self) -> str:
@@ -49,6 +70,22 @@ class Load(Struct, frozen=True, kw_only=True):
     def loaded_samples(self) -> int:
         """How many samples the harness should hold. A MultiStream query needs eight different ones."""
         return max(self.queries, MULTISTREAM_SAMPLES_PER_QUERY if self.scenario == "MultiStream" else 1)
+
+    @property
+    def held_samples(self) -> int:
+        """As `loaded_samples`, unless the stage needs a certain count."""
+        return self.samples or self.loaded_samples
+
+    @property
+    def issued_samples(self) -> int:
+        return self.queries * (MULTISTREAM_SAMPLES_PER_QUERY if self.scenario == "MultiStream" else 1)
+
+    def repeating(self) -> int:
+        """So few samples that the queries repeat them. It divides their count, which older LoadGens pad."""
+        if self.scenario == "MultiStream":
+            return MULTISTREAM_SAMPLES_PER_QUERY
+        counts = range(min(self.queries // 2, _MOST_TO_REPEAT), _FEWEST_TO_REPEAT - 1, -1)
+        return next((count for count in counts if self.queries % count == 0), self.queries)
 
     def user_conf(self, *, loaded_samples: int | None = None) -> str:
         """`user.conf` for this load. With `loaded_samples`, the harness is told to hold that many.
@@ -60,7 +97,7 @@ class Load(Struct, frozen=True, kw_only=True):
             "min_query_count": self.queries,
             # Equal-issue mode would round the count up to the whole data set.
             "sample_concatenate_permutation": 0,
-            "performance_sample_count_override": loaded_samples,
+            **self._evidence_settings(loaded_samples),
         }
         if self.loadgen_scenario == "Server":
             values |= {
@@ -69,9 +106,31 @@ class Load(Struct, frozen=True, kw_only=True):
                 "ttft_latency": self.ttft_ms,
                 "tpot_latency": self.tpot_ms,
             }
+        return self._lines("*", values)
+
+    def additions(self, model: str) -> str:
+        """Lines for the end of a `user.conf` that another tool wrote. They outrank its own for `model`."""
+        return self._lines(model, self._evidence_settings(None))
+
+    def _evidence_settings(self, loaded_samples: int | None) -> dict[str, float | None]:
+        # An audit counts on its own number of samples.
+        loaded = self.samples if self.issue else loaded_samples or self.samples
+        return {
+            "performance_sample_count_override": loaded,
+            "accuracy_sample_count_override": loaded
+            if self.mode == "AccuracyOnly" and self.samples
+            else None,
+            "max_duration": self.stamp,
+            "accuracy_log_sampling_target": self.logged_answers or None,
+            "performance_issue_unique": 1 if self.issue == "unique" else None,
+            "performance_issue_same": 1 if self.issue == "same" else None,
+            "performance_issue_same_index": 0 if self.issue == "same" else None,
+        }
+
+    def _lines(self, model: str, values: dict[str, float | None]) -> str:
         # LoadGen silently ignores a line that has no spaces around the equals sign.
         return "".join(
-            f"*.{self.loadgen_scenario}.{key} = {value:.10g}\n"
+            f"{model}.{self.loadgen_scenario}.{key} = {value:.10g}\n"
             for key, value in values.items()
             if value is not None
         )

@@ -3,13 +3,12 @@
 `VALID` alone decides nothing: LoadGen prints it despite errors, and for whatever settings it ended up with.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from pathlib import Path
 
-from mlconform.loadgen import logs
+from mlconform.loadgen import freshness, logs
+from mlconform.loadgen.audits import audit_of
 from mlconform.loadgen.figures import describe_missed_bounds, figures
 from mlconform.loadgen.logs import Detail, Summary
 from mlconform.loadgen.settings import MULTISTREAM_SAMPLES_PER_QUERY, Load, fewest_valid_queries
@@ -35,10 +34,13 @@ def judge(
     result.problems += _gaps(result, summary if summary_path else None, detail if detail_path else None)
     finished = not result.problems
     if any("found audit config file" in warning.lower() for warning in detail.warnings):
-        result.problems.append("An audit.config in the harness's working folder replaced the settings.")
+        result.audit = "" if asked else audit_of(detail)
+        if not result.audit:
+            result.problems.append("An audit.config in the harness's working folder replaced the settings.")
     result.problems += _errors(result, summary, detail)
-    if finished and not_before is not None:
-        result.problems += _staleness(detail, not_before)
+    if finished and detail_path and not_before is not None:
+        proof = freshness.judge(detail_path, detail, asked.stamp if asked else None, not_before)
+        result.problems += [proof.observed] if proof.status == "broken" else []
     if finished and asked:
         result.problems += _other_settings(result, detail, asked)
     if finished and result.mode == "AccuracyOnly":
@@ -111,18 +113,6 @@ def _errors(result: LoadgenVerdict, summary: Summary, detail: Detail) -> Iterato
         yield f"The summary counts {summary.error_count} error(s) that the detail log does not show."
 
 
-def _staleness(detail: Detail, not_before: float) -> Iterator[str]:
-    stamp = detail.text("test_datetime") or ""
-    try:
-        began = datetime.strptime(stamp, "%Y-%m-%dT%H:%M:%SZ").replace(tzinfo=timezone.utc).timestamp()
-    except ValueError:
-        yield "The logs do not say when they were written, so they may be of an earlier run."
-        return
-    # LoadGen writes whole seconds, from a clock that may lag ours by a tick.
-    if began < math.floor(not_before - 0.05):
-        yield f"The logs are of a run at {stamp}, before this stage began (or the clocks disagree)."
-
-
 def _other_settings(result: LoadgenVerdict, detail: Detail, asked: Load) -> Iterator[str]:
     wanted: list[tuple[str, object, object]] = [
         ("scenario", result.scenario, asked.loadgen_scenario),
@@ -169,7 +159,8 @@ def _differences(settings: list[tuple[str, object, object]]) -> list[str]:
 def _judge_answers(result: LoadgenVerdict, folder: Path, detail: Detail) -> None:
     path = logs.find_file(folder, logs.ACCURACY)
     answers = logs.read_answers(path) if path else None
-    expected = detail.number("effective_accuracy_sample_count") or detail.number("qsl_reported_total_count")
+    counts = map(detail.number, ("effective_accuracy_sample_count", "qsl_reported_total_count"))
+    expected = min(filter(None, counts), default=None)
     if answers is None or not answers.complete:
         result.problems.append(f"{logs.ACCURACY} is missing or cut off.")
     elif answers.samples < (expected or 1):

@@ -3,6 +3,8 @@
 `mlconform run` imports this before pytest does, and pytest would warn of that but for: PYTEST_DONT_REWRITE
 """
 
+from pathlib import Path
+
 import pytest
 
 from mlconform.errors import InputError
@@ -10,18 +12,18 @@ from mlconform.hardware.inventory import discover
 from mlconform.hardware.targets import choose_targets
 from mlconform.lab.labfile import load_lab
 from mlconform.plugin import configuration, flags, markers
-from mlconform.plugin.assertions import assert_passed
+from mlconform.plugin.assertions import assert_passed, assert_proven
 from mlconform.plugin.collection import Collection
 from mlconform.plugin.execution import Execution
 from mlconform.plugin.interrupts import Interrupts
 from mlconform.plugin.progress import DEFAULT_HEARTBEAT_SECONDS, Progress
-from mlconform.plugin.recording import Recording
+from mlconform.plugin.recording import PLACEMENTS_FILE, Recording
 from mlconform.redaction import redact
 from mlconform.runner.cell_run import CellRun
 from mlconform.runner.plan import make_plan
 from mlconform.runner.state import RunState
 
-__all__ = ["CellRun", "assert_passed"]
+__all__ = ["CellRun", "assert_passed", "assert_proven"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,6 +55,14 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError(redact(str(error))) from None
 
 
+@pytest.fixture
+def cell() -> CellRun:
+    """Gives way to the real one in a conformance run, and elsewhere says why there is none."""
+    pytest.fail(
+        "`cell` is for tests in or below a folder named `suites`. Move this test there.", pytrace=False
+    )
+
+
 def _configure(config: pytest.Config) -> None:
     worker_input = getattr(config, "workerinput", None)
     if worker_input:
@@ -66,7 +76,12 @@ def _configure(config: pytest.Config) -> None:
     markers.respell_expression(config)
 
     interrupts = Interrupts()
-    parts: list[object] = [interrupts, Collection(request, plan), Execution(request, lab, plan)]
+    placements_file = Path(worker_input[PLACEMENTS_FILE]) if worker_input else None
+    parts: list[object] = [
+        interrupts,
+        Collection(request, plan, placements_file),
+        Execution(request, lab, plan),
+    ]
     if worker_input:
         interrupts.follow_controller(RunState(request.run_dir))
     else:

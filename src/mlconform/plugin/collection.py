@@ -1,43 +1,41 @@
-"""Makes a test for each stage of each cell, marked so that `-m` can choose among them."""
+"""Makes a test for each cell, marked so that `-m` can choose among them."""
 
 import gc
-import re
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterator
 from functools import cache
+from pathlib import Path
 
+import msgspec
 import pytest
 
-from mlconform.records import STAGES, Stage
+from mlconform.catalog.models import all_models
+from mlconform.files import write_atomically
+from mlconform.plugin.markers import GPU_ONLY
+from mlconform.plugin.placement import PLACEMENT, Placement, placement_of
+from mlconform.records import PROBE_SCENARIO, SCENARIOS, STAGES, Stage
 from mlconform.runner.plan import Plan, PlannedCell
 from mlconform.runner.request import Request
+from mlconform.runner.stages import DEFINITIONS
 
 CELL_FIXTURE = "cell"
 
-_STAGE_NAMES = "|".join(STAGES)
-_STAGE_TEST = re.compile(rf"test_({_STAGE_NAMES})(?:_\w+)?")
-_CELL_TEST_ID = re.compile(rf"::{_STAGE_TEST.pattern}\[([^\[\]]+)\]$")
-_STAGE_BY_NAME = {str(stage): stage for stage in STAGES}
-
-
-def identify(node_id: str, plan: Plan) -> tuple[PlannedCell, Stage] | None:
-    """The cell and stage of a test. Its id is all that xdist's controller ever sees of it."""
-    match = _CELL_TEST_ID.search(node_id)
-    return (plan.cells[match[2]], _STAGE_BY_NAME[match[1]]) if match and match[2] in plan.cells else None
-
-
-def selection_of(node_ids: Iterable[str], plan: Plan) -> dict[str, list[Stage]]:
-    """The selected stages, by cell."""
-    selection: dict[str, list[Stage]] = {}
-    for planned, stage in filter(None, (identify(node_id, plan) for node_id in node_ids)):
-        if stage not in selection.setdefault(planned.id, []):
-            selection[planned.id].append(stage)
-    return selection
+_OUR_TESTS = {
+    "test_conformance.py": {
+        *(f"test_{stage}" for stage in STAGES),
+        *("test_harness_ran_in_this_attempt", "test_harness_ran_on_this_gpu"),
+    },
+    "test_probes.py": {"test_probe"},
+}
 
 
 class Collection:
-    def __init__(self, request: Request, plan: Plan) -> None:
+    def __init__(self, request: Request, plan: Plan, placements_file: Path | None = None) -> None:
+        """An xdist worker leaves its placements in `placements_file`: its controller sees only ids."""
         self._earlier = request.earlier
         self._plan = plan
+        self._placements_file = placements_file
+        models = {*all_models(), *(planned.cell.model for planned in plan.cells.values())}
+        self._marker_families = (models, {scenario.lower() for scenario in SCENARIOS})
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -52,28 +50,64 @@ class Collection:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if CELL_FIXTURE not in metafunc.fixturenames:
             return
-        if not (named := _STAGE_TEST.fullmatch(metafunc.function.__name__)):
-            pytest.fail(
-                f"A test that takes `cell` is named after its stage: test_({_STAGE_NAMES})", pytrace=False
+        test = metafunc.definition
+        stage, is_ours = _stage_of(test), _is_ours(test)
+        cases = []
+        for planned in self._cells_for(test, stage):
+            marks = [_marker(name) for name in dict.fromkeys((*planned.markers, stage))]
+            placed = Placement("", planned.id, stage, is_ours)
+            if stage not in planned.stages:
+                if is_ours or planned.settled:
+                    continue
+                placed = Placement("")
+                marks.append(pytest.mark.skip(reason=planned.lacks(stage)))
+            elif planned.settled and planned.settled.status in ("unsupported", "absent"):
+                marks.append(pytest.mark.skip(reason=f"{planned.settled.status}: {planned.settled.reason}"))
+            cases.append(pytest.param(placed, id=planned.id, marks=marks))
+        if not cases:
+            skip = pytest.mark.skip(
+                reason=f"no cell of this run has the {stage} stage and this test's markers"
             )
-        stage = _STAGE_BY_NAME[named[1]]
-        cases = [
-            pytest.param(planned.id, id=planned.id, marks=_marks(planned, stage))
-            for planned in self._plan.cells.values()
-            if stage in planned.stages and self._is_wanted(planned.id, stage)
-        ]
+            cases.append(
+                pytest.param(Placement("", is_ours=is_ours), id="no-cell", marks=[_marker(stage), skip])
+            )
         metafunc.parametrize(CELL_FIXTURE, cases, indirect=True)
 
-    def _is_wanted(self, cell_id: str, stage: Stage) -> bool:
-        return self._earlier is None or (cell_id in self._earlier and stage in self._earlier[cell_id].stages)
+    def _cells_for(self, test: pytest.Item, stage: Stage) -> Iterator[PlannedCell]:
+        """Markers of models and scenarios on a test keep it to their cells."""
+        names = {mark.name for mark in test.iter_markers()}
+        wanted = [names & family for family in self._marker_families]
+        for planned in self._plan.cells.values():
+            if (
+                (stage in planned.stages or (stage == "probe") == (planned.cell.scenario == PROBE_SCENARIO))
+                and all(not some or own in some for own, some in zip(planned.markers, wanted, strict=True))
+                and not (GPU_ONLY in names and planned.cell.gpu.is_cpu)
+                and self._is_to_run_again(planned.id, stage)
+            ):
+                yield planned
+
+    def _is_to_run_again(self, cell_id: str, stage: Stage) -> bool:
+        if self._earlier is None:
+            return True
+        if (earlier := self._earlier.get(cell_id)) is None:
+            return False
+        # A stage may be new since then, through a flag or an upgrade.
+        return stage in earlier.stages or {stage, *DEFINITIONS[stage].needs}.isdisjoint(earlier.deselected)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, object, object]:
-        """For a stage that no cell has, pytest makes up one skipped test, which we leave out."""
         made = yield
-        if isinstance(made, list) and len(made) == 1 and _takes_cell(made[0]):
-            return made if identify(made[0].nodeid, self._plan) else []
-        return made
+        if not isinstance(made, list):
+            return made
+        kept = []
+        for item in made:
+            placed = item.callspec.params.get(CELL_FIXTURE) if hasattr(item, "callspec") else None
+            if isinstance(placed, Placement):
+                if placed.is_ours and placed.cell is None:  # For a stage that no cell has.
+                    continue
+                item.stash[PLACEMENT] = msgspec.structs.replace(placed, test=item.nodeid)
+            kept.append(item)
+        return kept
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
@@ -81,25 +115,35 @@ class Collection:
         # After every other plugin has had its say: a cell's stages must run together, and in order.
         positions = {cell_id: position for position, cell_id in enumerate(self._plan.cells)}
 
-        def place(item: pytest.Item) -> tuple[int, int]:
-            found = identify(item.nodeid, self._plan)
-            return (positions[found[0].id], STAGES.index(found[1])) if found else (-1, 0)
+        def place(item: pytest.Item) -> tuple[int, int, bool, bool]:
+            placed = placement_of(item)
+            if placed.cell is None:
+                return -1, 0, False, False
+            is_the_stage = getattr(item, "originalname", "") == f"test_{placed.stage}"
+            return positions[placed.cell], STAGES.index(placed.stage), not placed.is_ours, not is_the_stage
 
         items.sort(key=place)
+        for item in items:  # Another plugin may have renamed it.
+            item.stash[PLACEMENT] = msgspec.structs.replace(placement_of(item), test=item.nodeid)
+        if self._placements_file:
+            write_atomically(
+                self._placements_file, msgspec.json.encode([placement_of(item) for item in items])
+            )
 
 
-def _takes_cell(item: pytest.Item) -> bool:
-    return CELL_FIXTURE in getattr(item, "fixturenames", ())
+def _stage_of(test: pytest.Function) -> Stage:
+    """By its marker, or else by the word after `test_`. Any other test is about the harness."""
+    marked = [stage for stage in STAGES if test.get_closest_marker(stage)]
+    named = [stage for stage in STAGES if f"{test.originalname}_".startswith(f"test_{stage}_")]
+    return (marked or named or ["harness"])[-1]
+
+
+def _is_ours(test: pytest.Function) -> bool:
+    """By name, so that a copy of the suites is ours too, and a test that is added to it is not."""
+    return test.cls is None and test.originalname in _OUR_TESTS.get(test.path.name, ())
 
 
 @cache
 def _marker(name: str) -> pytest.MarkDecorator:
     marker: pytest.MarkDecorator = getattr(pytest.mark, name)  # `3d-unet` cannot be written as an attribute.
     return marker
-
-
-def _marks(planned: PlannedCell, stage: Stage) -> list[pytest.MarkDecorator]:
-    marks = [_marker(name) for name in dict.fromkeys((*planned.markers, stage))]
-    if planned.settled and planned.settled.status in ("unsupported", "absent"):
-        marks.append(pytest.mark.skip(reason=f"{planned.settled.status}: {planned.settled.reason}"))
-    return marks

@@ -1,6 +1,7 @@
 """From pytest's options to a request for a run."""
 
 import argparse
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -28,20 +29,38 @@ PACKAGED_RUN = "mlconform_packaged_run"
 
 
 def packaged_arguments() -> list[str]:
-    """What `mlconform run` adds, so that pytest finds our suites and ignores the project that it is in."""
-    root = data_root()
+    """What `mlconform run` adds, so that pytest finds our suites and the user's, and no other settings."""
+    ours, theirs = data_root() / "suites", Path.cwd() / "suites"
+    folders = [ours, theirs] if theirs.is_dir() and not theirs.samefile(ours) else [ours]
     return [
         *("-p", "mlconform.plugin", "-c", str(Path(__file__).with_name("pytest.ini"))),
-        *(f"--rootdir={root}", f"--confcutdir={root / 'suites'}"),
+        *(f"--rootdir={ours.parent}", f"--confcutdir={folders[-1]}"),
         *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}", "-o", f"{PACKAGED_RUN}=true"),
-        str(root / "suites"),
+        *map(str, folders),
     ]
 
 
 def is_conformance_run(config: pytest.Config) -> bool:
-    """Whether pytest was pointed at a `suites` folder. Any other tests run as if we were not loaded."""
-    paths = (Path(config.invocation_params.dir, argument.partition("::")[0]) for argument in config.args)
-    return any("suites" in (path.name, path.parent.name) or (path / "suites").is_dir() for path in paths)
+    """Whether pytest was pointed at or into a `suites` folder. Other tests run as if we were not loaded."""
+    for argument in config.args:
+        path = Path(os.path.normpath(config.invocation_params.dir / argument.partition("::")[0]))
+        # The project itself may lie below a folder of that name.
+        inner = (
+            path.relative_to(config.rootpath).parts if path.is_relative_to(config.rootpath) else path.parts
+        )
+        if "suites" in (*inner, path.name, path.parent.name) or (path / "suites").is_dir():
+            return True
+    return False
+
+
+def _nearest_lab_file(config: pytest.Config) -> Path | None:
+    """In the working folder, or above it as far as the project's root or the folder that holds `suites`."""
+    here = config.invocation_params.dir
+    for folder in (here, *here.parents):
+        in_project = folder.is_relative_to(config.rootpath) or here.is_relative_to(folder / "suites")
+        if (folder == here or in_project) and (found := default_lab_file(folder)):
+            return found
+    return None
 
 
 def make_request(config: pytest.Config) -> Request:
@@ -52,7 +71,7 @@ def make_request(config: pytest.Config) -> Request:
     resumed = earlier if "resume" in given else None
     run_id = resumed.run.id if resumed else new_run_id()
     reports = (config.invocation_params.dir if packaged else config.rootpath) / "reports"
-    lab_file = Path(values["lab"]) if "lab" in values else default_lab_file()
+    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(config)
     if lab_file:
         values["lab"] = str(lab_file)  # So that a rerun finds it from any folder.
     for flag in ("report_dir", "engine_cache"):

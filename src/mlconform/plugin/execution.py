@@ -5,14 +5,16 @@ from collections.abc import Generator
 import pytest
 
 from mlconform.lab.labfile import Lab
-from mlconform.plugin import allure_labels
-from mlconform.plugin.collection import identify, selection_of
-from mlconform.records import Stage, StageRecord
+from mlconform.plugin import allure_labels, checks
+from mlconform.plugin.assertions import CellFailed
+from mlconform.plugin.placement import Selection, placement_of, selection_of
+from mlconform.records import FAILED, Check, StageRecord
 from mlconform.redaction import redact
 from mlconform.runner.bench import Bench
 from mlconform.runner.cell_run import CellRun
 from mlconform.runner.plan import Plan
 from mlconform.runner.request import Request
+from mlconform.runner.stages import DEFINITIONS
 
 _LONGEST_TIMER_SECONDS = 1e8  # `setitimer` refuses much more.
 
@@ -21,59 +23,75 @@ class Execution:
     def __init__(self, request: Request, lab: Lab, plan: Plan) -> None:
         self._plan = plan
         self._bench = Bench(request, lab)
-        self._selection: dict[str, list[Stage]] = {}
+        self._selection = Selection()
         self._current: CellRun | None = None
+        self._check: Check | None = None  # The user's test of that cell which is running.
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._selection = selection_of((item.nodeid for item in session.items), self._plan)
+        self._selection = selection_of(map(placement_of, session.items))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, object, object]:
-        found = identify(item.nodeid, self._plan)
-        if found is None:
+        placed = placement_of(item)
+        if placed.cell is None:
             return (yield)
-        planned, _ = found
+        planned, selection = self._plan.cells[placed.cell], self._selection
         if self._current is None and (planned.settled is None or planned.settled.status == "error"):
-            self._current = CellRun(planned, self._selection[planned.id], self._bench)
+            stages, check_ids = selection.stages[planned.id], selection.checks.get(planned.id, ())
+            self._current = CellRun(planned, stages, self._bench, check_ids)
         if self._current and item.config.getoption("timeout", None) is None:
             # Only the signal method lets the run go on, and fixtures wait for GPUs for as long as it takes.
             seconds = min(self._current.longest_possible_seconds(), _LONGEST_TIMER_SECONDS)
             item.add_marker(pytest.mark.timeout(seconds, method="signal", func_only=True))
+        self._check = None if placed.is_ours else Check(id=placed.test, status="not-run")
         result = yield
-        following = identify(nextitem.nodeid, self._plan) if nextitem else None
-        if following is None or following[0] is not planned:
+        if self._current and self._check:
+            self._current.report_check(self._check)
+        self._check = None
+        if nextitem is None or placement_of(nextitem).cell != placed.cell:
             self._close_cell()
         return result
 
     @pytest.fixture
     def cell(self, request: pytest.FixtureRequest) -> CellRun:
         """The implementation, model, scenario and GPU under test."""
-        found = identify(request.node.nodeid, self._plan)
-        assert found
-        assert self._current
-        if found[1] != "preflight":
+        placed = placement_of(request.node)
+        if placed.cell is None or self._current is None:
+            pytest.fail("To run for each cell, a test must name `cell` among its arguments.", pytrace=False)
+        if any(DEFINITIONS[stage].takes_gpu for stage in (placed.stage, *DEFINITIONS[placed.stage].needs)):
             self._current.reserve()
         return self._current
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        placed = placement_of(item)
         try:
+            if self._current and not placed.is_ours:
+                name, result = self._current.reach(placed.stage)
+                if result.status == "not-run":
+                    pytest.skip(result.reason)
+                if result.status in FAILED and name != placed.stage:
+                    pytest.skip(f"the {name} stage failed")
             return (yield)
         finally:
             if self._current and item.config.getoption("allure_report_dir", None):
-                found = identify(item.nodeid, self._plan)
-                assert found
-                allure_labels.describe(self._current.record, found[1], self._bench.request.run_dir)
+                allure_labels.describe(self._current.record, placed.stage, self._bench.request.run_dir)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        found = identify(item.nodeid, self._plan)
-        if found and self._current and report.failed and call.excinfo:
+        placed = placement_of(item)
+        if not (self._current and report.failed and call.excinfo):
+            return report
+        if call.excinfo.errisinstance(CellFailed):
+            if self._check:  # It only passed on what the cell's record says.
+                self._current.report_check(Check(id=placed.test, status="skipped", reason="its stage failed"))
+                self._check = None
+        elif placed.is_ours:
             message = redact(call.excinfo.exconly())
             if "pytest-timeout" in message or message.startswith("Failed: Timeout"):
                 result = StageRecord(
@@ -81,9 +99,12 @@ class Execution:
                 )
             else:
                 result = StageRecord(status="error", category="unknown", reason=f"The test failed: {message}")
-            if not self._current.record.unexpected_pass:
-                self._current.fail_from_outside(found[1], result)
+            self._current.fail_from_outside(placed.stage, result)
         return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if self._check:
+            self._check = checks.updated(self._check, report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:

@@ -11,6 +11,8 @@ from mlconform.runner.plan import Plan
 
 # A name, unless it is a keyword argument of one; quoted values are passed over.
 _WORD = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?P<name>[\w:+.\[\]\\/-]+)(?P<keyword>\s*=)?""")
+GPU_ONLY = "gpu_only"
+
 _OPERATORS = {"and", "or", "not"}
 # These spellings name something that the model's marker would not select.
 _VARIANTS = (
@@ -25,6 +27,7 @@ def register_markers(config: pytest.Config, plan: Plan) -> None:
         descriptions.setdefault(planned.cell.model, f"{planned.cell.model}, of {planned.impl.name}")
     descriptions |= {scenario.lower(): f"the {scenario} scenario" for scenario in SCENARIOS}
     descriptions |= {stage: f"the {stage} stage" for stage in STAGES}
+    descriptions[GPU_ONLY] = "a test that takes `cell`, and is not for cells on the CPU"
     for name, description in descriptions.items():
         config.addinivalue_line("markers", f"{name}: {description}")
 

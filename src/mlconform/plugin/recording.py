@@ -1,23 +1,29 @@
 """Opens the run, and closes it with the reports and the exit status. Under xdist, on the controller."""
 
 import io
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytest
 
 from mlconform import report as reports
 from mlconform.errors import InputError
 from mlconform.hardware.targets import describe_devices
 from mlconform.lab.labfile import Lab
-from mlconform.plugin.collection import identify, selection_of
+from mlconform.plugin import checks
 from mlconform.plugin.configuration import encode_request
 from mlconform.plugin.interrupts import Interrupts
+from mlconform.plugin.placement import Placement, placement_of, selection_of
 from mlconform.plugin.scheduler import CellScheduler
-from mlconform.records import Report
+from mlconform.records import Check, Report
 from mlconform.runner.plan import Plan
 from mlconform.runner.request import Request
 from mlconform.runner.run import Run
+
+PLACEMENTS_FILE = "mlconform_placements"
 
 _DRY_RUN_OPTIONS = ("collectonly", "setupplan", "setuponly", "showfixtures", "show_fixtures_per_test")
 
@@ -37,6 +43,9 @@ class Recording:
         )
         self._dry_run = any(config.getoption(option, False) for option in _DRY_RUN_OPTIONS)
         self._workers_started = 0
+        self._from_workers: tempfile.TemporaryDirectory[str] | None = None
+        self._placements: list[Placement] = []  # In the order of collection.
+        self._checks: dict[str, Check] = {}  # Users' tests that are of no cell, and files that gave none.
         self._run: Run | None = None
         self._report: Report | None = None
         self._comparison: reports.Comparison | None = None
@@ -50,11 +59,23 @@ class Recording:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._open([item.nodeid for item in session.items])
+        self._placements[:] = map(placement_of, session.items)
+        self._open()
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._open(ids)
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        if ids and not self._placements:
+            written = Path(node.workerinput[PLACEMENTS_FILE]).read_bytes()
+            self._placements += msgspec.json.decode(written, type=list[Placement])
+        self._open()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._checks[report.nodeid] = checks.updated(Check(id=report.nodeid, status="not-run"), report)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if check := self._checks.get(report.nodeid):
+            self._checks[check.id] = checks.updated(check, report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -62,15 +83,23 @@ class Recording:
             raise pytest.UsageError("mlconform uses xdist within one host. For several, see `mlconform lab`.")
         node.workerinput["mlconform"] = encode_request(self._request)
         self._workers_started += 1
+        self._from_workers = self._from_workers or tempfile.TemporaryDirectory(prefix="mlconform-")
+        node.workerinput[PLACEMENTS_FILE] = f"{self._from_workers.name}/{self._workers_started}.json"
+
+    def pytest_unconfigure(self) -> None:
+        if self._from_workers:
+            self._from_workers.cleanup()
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> CellScheduler:
-        return CellScheduler(self._plan, self._workers_started)
+        return CellScheduler(self._plan, self._workers_started, self._placements)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str) -> None:
-        if self._run and not self._interrupts.received and (found := identify(crashitem, self._plan)):
-            self._run.record_crash(found[0].id, found[1], "The pytest worker that ran this cell died.")
+        placed = next((placed for placed in self._placements if placed.test == crashitem), None)
+        if self._run and not self._interrupts.received and placed and placed.cell:
+            reason = "The pytest worker that ran this cell died."
+            self._run.record_crash(placed.cell, placed.stage, reason, "" if placed.is_ours else placed.test)
 
     def pytest_keyboard_interrupt(self) -> None:
         if self._run:
@@ -83,6 +112,8 @@ class Recording:
         stopped = session.shouldstop or session.shouldfail
         if self._interrupts.received:
             stopped = f"it received {self._interrupts.received}"
+        for check in self._checks.values():
+            self._run.note_check(check)
         try:
             self._report = self._run.finish(f"The run was stopped: {stopped}." if stopped else "")
             self._publish(self._report)
@@ -114,15 +145,18 @@ class Recording:
         if self._publishing_error:
             terminalreporter.write_line(self._publishing_error, red=True)
 
-    def _open(self, node_ids: Sequence[str]) -> None:
-        selection = selection_of(node_ids, self._plan)
-        if self._run or self._dry_run or not (selection or self._request.resuming or self._request.earlier):
+    def _open(self) -> None:
+        if self._run or self._dry_run:
             return
+        selection = selection_of(self._placements)
+        if not (self._placements or self._request.resuming or self._request.earlier):
+            return
+        self._checks |= {test: Check(id=test, status="not-run") for test in selection.checks.get(None, ())}
         try:
-            self._run = Run(self._request, self._lab, self._plan, selection)
+            self._run = Run(self._request, self._lab, self._plan, selection.stages, selection.checks)
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
-        running = (self._plan.cells[cell_id] for cell_id in selection)
+        running = (self._plan.cells[cell_id] for cell_id in selection.stages)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
         for impl in dict.fromkeys(planned.impl for planned in running if terminal and not planned.settled):
             for effect in impl.side_effects():

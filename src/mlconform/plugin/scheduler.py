@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
 
-from mlconform.plugin.collection import identify
+from mlconform.plugin.placement import Placement
 from mlconform.runner.plan import Plan, PlannedCell
 
 _LOOK_AHEAD = 32
@@ -41,7 +41,9 @@ class _Unit:
 
 
 class CellScheduler:
-    def __init__(self, plan: Plan, workers: int) -> None:
+    def __init__(self, plan: Plan, workers: int, placements: Sequence[Placement]) -> None:
+        """`placements` has one for each test by the time that the workers have collected."""
+        self._placements = placements
         self._plan = plan
         self._expected_workers = workers
         self._collection: list[str] = []
@@ -90,7 +92,7 @@ class CellScheduler:
     def mark_test_complete(self, node: Worker, item_index: int, duration: float = 0) -> None:
         self._pending[node].remove(item_index)
         unit = self._unit_of[item_index]
-        if item_index == unit.tests[-1] or "::test_build[" in self._collection[item_index]:
+        if item_index == unit.tests[-1] or self._placements[item_index].stage == "build":
             self._built.add(unit.engine)
         self._top_up(node, 2)
 
@@ -111,11 +113,10 @@ class CellScheduler:
 
     def _make_units(self) -> None:
         units: dict[str, _Unit] = {}
-        for index, node_id in enumerate(self._collection):
-            found = identify(node_id, self._plan)
-            name = found[0].id if found else node_id
+        for index, placed in enumerate(self._placements):
+            name = placed.cell or placed.test
             if name not in units:
-                units[name] = _unit_for(found[0]) if found else _Unit((), (node_id,))
+                units[name] = _unit_for(self._plan.cells[name]) if placed.cell else _Unit((), (name,))
                 self._lanes.setdefault(units[name].claims, deque()).append(units[name])
             units[name].tests.append(index)
             self._unit_of[index] = units[name]

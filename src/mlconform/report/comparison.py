@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from mlconform.records import CellRecord, HostRecord, Report
+from mlconform.records import CellRecord, HostRecord, Report, failed_checks
 from mlconform.report.history import Night, points_of
 from mlconform.report.identity import key_of, may_share_a_card
 from mlconform.report.outcome import FAILED, MISSING, RAN, failed_stage, is_partial, worst_first
@@ -113,10 +113,14 @@ def compare(report: Report, baseline: Report, history: Sequence[Night] = ()) -> 
 
 
 def reaches_the_failure(passed: CellRecord, failed: CellRecord) -> bool:
-    """A pass that left out the stage that failed says nothing about that failure."""
-    if not is_partial(passed):
-        return True
-    return (stage := failed_stage(failed)) is not None and stage[0] in passed.stages
+    """A pass that left out the stage or test that failed says nothing about that failure."""
+    if (stage := failed_stage(failed)) is None:
+        ran = {check.id for check in passed.checks if check.status == "pass"}
+        tests = {check.id for check in failed_checks(failed.checks)}
+        return tests <= ran if tests else not is_partial(passed)
+    if result := passed.stages.get(stage[0]):
+        return result.status != "unsupported"
+    return not is_partial(passed)
 
 
 def _regressed(before: CellRecord, after: CellRecord) -> bool:

@@ -12,7 +12,9 @@ from mlconform.report.text import printable
 _JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _BATCH = 100
 # A password may happen to be "network", and a record with "***" for a category could not be read again.
-_OWN_WORDS = frozenset({*STATUSES, *CATEGORIES, "supported", "untested"})
+_OWN_WORDS = frozenset(
+    {*STATUSES, *CATEGORIES, "supported", "untested", "held", "broken", "unproven", "skipped"}
+)
 
 
 def masked(report: Report) -> Report:

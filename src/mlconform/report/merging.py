@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mlconform.records import CellRecord, HostRecord, Report, RunInfo
+from mlconform.records import CellRecord, Check, HostRecord, Report, RunInfo
 from mlconform.report.absence import never_reported
 from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import reaches_the_failure
@@ -149,8 +149,19 @@ def _run_info(runs: list[RunInfo]) -> RunInfo:
         command=runs[0].command if len({run.command for run in runs}) == 1 else "",
         expected=expected,
         warnings=_warnings(runs),
+        checks=_checks(runs),
         stopped="; ".join(dict.fromkeys(_about(run, run.stopped) for run in runs if run.stopped)),
     )
+
+
+def _checks(oldest_first: Sequence[RunInfo]) -> list[Check]:
+    """The newest result of each test on each host. A skip is no result."""
+    checks: dict[tuple[str, str], Check] = {}
+    for check in (check for run in oldest_first for check in run.checks):
+        earlier = checks.setdefault((check.host, check.id), check)
+        if earlier.status != "fail" or check.status in ("pass", "fail"):
+            checks[check.host, check.id] = check
+    return list(checks.values())
 
 
 def _hosts(oldest_first: Iterable[HostRecord]) -> list[HostRecord]:

@@ -9,6 +9,7 @@ from mlconform.report.outcome import FAILED, is_partial
 LEGEND = {
     "!": "passed, although the lab file expects it to fail",
     "p": "partial: only some stages were selected, so the pass says nothing of the others",
+    "u": "unproven: the pass lacks one of its proofs",
     "f": "flaky: it does not give the same result every time",
     "l": "missed a latency bound, which fails a cell only with --strict-latency",
     "b": "ran with a smaller batch size, found by --fit-batch",
@@ -31,6 +32,7 @@ def notes_on(cell: CellRecord, *, unsteady: bool = False) -> list[Note]:
         notes.append(Note("!"))
     if passed and is_partial(cell):
         notes.append(Note("p", f"only {', '.join(cell.stages)} ran"))
+    notes += [Note("u", lacking) for lacking in cell.unproven if passed]
     if cell.flaky or unsteady:
         notes.append(Note("f", "passed on a retry" if cell.flaky else "changes from night to night"))
     verdict = cell.loadgen if passed else None

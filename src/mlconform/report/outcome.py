@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from mlconform.records import STATUSES, CellRecord, Report, StageRecord, Status
+from mlconform.records import FAILED as FAILED
+from mlconform.records import STATUSES, CellRecord, Check, Report, Status
+from mlconform.records import failed_stage as failed_stage
 
-FAILED: frozenset[Status] = frozenset({"fail", "error", "known-fail"})
 RAN: frozenset[Status] = FAILED | {"pass"}
 MISSING: frozenset[Status] = frozenset({"absent", "not-run"})
 
@@ -39,9 +40,17 @@ def worst_first(cell: CellRecord) -> tuple[bool, int]:
 
 def exit_status(report: Report) -> int:
     statuses = {cell.status for cell in report.cells}
+    if _troubled_checks(report):
+        return 1
+    if not statuses and any(check.status == "pass" for check in report.run.checks):
+        return 0  # Only tests that take no cell were selected.
     if not statuses or ("absent" in statuses and not statuses & RAN):
         return NOTHING_RAN
     return int(any(needs_attention(cell) for cell in report.cells))
+
+
+def _troubled_checks(report: Report) -> list[Check]:
+    return [check for check in report.run.checks if check.status in ("fail", "not-run")]
 
 
 def totals(cells: Iterable[CellRecord]) -> dict[Status, int]:
@@ -63,7 +72,13 @@ def headline(report: Report, regressed: int = 0) -> str:
     counts = totals(cells)
     passed = counts.get("pass", 0)
     if not counts.keys() & RAN:
-        text = "No cell ran to an end" if "not-run" in counts else "Nothing ran"
+        text = (
+            "No cell ran to an end"
+            if "not-run" in counts
+            else "No cell ran"
+            if report.run.checks
+            else "Nothing ran"
+        )
     elif troubled := sum(map(needs_attention, cells)):
         text = f"{troubled:,} of {counted(len(cells), 'cell')} need{'s' if troubled == 1 else ''} attention"
     elif passed < len(cells):
@@ -72,6 +87,10 @@ def headline(report: Report, regressed: int = 0) -> str:
         text = "The one cell passed" if passed == 1 else f"All {passed:,} cells passed"
     if partial := sum(cell.status == "pass" and is_partial(cell) for cell in cells):
         text += f" ({partial:,} passed only some stages)"
+    if unproven := sum(cell.status == "pass" and bool(cell.unproven) for cell in cells):
+        text += f" ({unproven:,} without every proof)"
+    if others := len(_troubled_checks(report)):
+        text = f"{counted(others, 'added test')} did not pass; {text[0].lower()}{text[1:]}"
     return f"{text}; {regressed:,} regressed" if regressed else text
 
 
@@ -79,10 +98,6 @@ def is_partial(cell: CellRecord) -> bool:
     """Whether some of the cell's stages were not selected."""
     never_served = bool(cell.stages) and not cell.stages.keys() & {"harness", "accuracy", "probe"}
     return never_served or bool(cell.deselected)
-
-
-def failed_stage(cell: CellRecord) -> tuple[str, StageRecord] | None:
-    return next(((name, stage) for name, stage in cell.stages.items() if stage.status in FAILED), None)
 
 
 def seconds_of(cell: CellRecord) -> float:

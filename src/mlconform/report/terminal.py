@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from mlconform.records import CellRecord, Report
-from mlconform.report import notes
+from mlconform.report import checks, notes
 from mlconform.report.causes import Cause, Failure, by_cause, root_failures, with_status
 from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import Comparison
@@ -61,6 +61,7 @@ def print_summary(
         _print_skipped(console, title, with_status(causes, status))
     _print_known_failures(console, with_status(causes, "known-fail"))
     _print_failures(console, report.cells, run_dir)
+    _print_checks(console, report)
     if comparison:
         _print_comparison(console, comparison)
     _print_ending(console, report, run_dir, comparison)
@@ -190,6 +191,15 @@ def _print_failure(console: Console, failure: Failure, run_dir: Path) -> None:
         console.line("  log    ", f"{_from_here(run_dir) / stage.log}{line}")
     if cell.rerun:
         console.line("  rerun  ", cell.rerun)
+
+
+def _print_checks(console: Console, report: Report) -> None:
+    if groups := checks.check_groups(report):
+        console.heading(checks.TITLE, "fail" if groups[0].status == "fail" else "bold")
+    for group in groups[:_MOST_BLOCKS]:
+        console.paragraph(f"  {group.status:9}", listed(group.tests, _MOST_NAMES))
+        console.paragraph(" " * 11, group.reason)
+    _print_rest(console, len(groups) - _MOST_BLOCKS)
 
 
 def _print_comparison(console: Console, comparison: Comparison) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mlconform.records import CellRecord, Report
-from mlconform.report import notes
+from mlconform.report import checks, notes
 from mlconform.report.causes import by_cause
 from mlconform.report.comparison import Change, Comparison
 from mlconform.report.folder import RunFolder
@@ -28,6 +28,7 @@ class View:
         self.nights = nights
         self.matrices = matrices(report)
         self.causes = by_cause(report.cells)
+        self.checks = checks.check_groups(report)
         self.hosts = {host.name: host for host in report.run.hosts}
         self.about = {matrix.impl: matrix.about for matrix in self.matrices}
         self.unsteady = [cell for cell in report.cells if nights[2:] and is_unsteady(points_of(cell, nights))]
@@ -81,6 +82,7 @@ class View:
             ("LoadGen", f"{figure(metric)} (not an MLPerf result)" if metric else ""),
             (kind, str(change or "")),
             ("note", notes.forecast(cell)),
+            *(("test", checks.describe(check)) for check in cell.checks),
             *(("note", notes.sentence(note)) for note in self.notes(cell)),
         ]
         return "\n".join(f"{label}: {text}" for label, text in lines if text)

@@ -15,6 +15,7 @@ from mlconform.lab.leases import Leases
 from mlconform.records import CellRecord
 from mlconform.redaction import printable
 from mlconform.runner.request import Request
+from mlconform.runner.seen_logs import SeenLogs
 from mlconform.runner.state import Activity, RunState
 
 _PROGRESS_SECONDS = 0.5
@@ -29,6 +30,7 @@ class Bench:
         self.state = RunState(request.run_dir)
         self.cache = EngineCache(request.engine_cache)
         self.leases = Leases(patience=request.options.gpu_wait, share=request.options.share_gpu)
+        self.seen_logs = SeenLogs([self.state.subfolder("seen-logs"), request.engine_cache / ".seen-logs"])
         self.used: dict[str, Implementation[Any]] = {}
         self._journal = Journal(request.run_dir)
         self._cell_seconds: list[float] = []

@@ -4,26 +4,49 @@ import datetime
 from collections.abc import Sequence
 
 from mlconform.lab.known_failures import KnownFailure
-from mlconform.records import PROBE_SCENARIO, CellRecord
-from mlconform.report.outcome import failed_stage
+from mlconform.records import PROBE_SCENARIO, CellRecord, failed_checks, failed_stage
+
+UNFINISHED = "The run ended before this cell did."
+
+_LACKING = {"answers": "answers not checked", "gpu": "GPU use not proven"}
 
 
 def conclude(record: CellRecord, known_failures: Sequence[KnownFailure]) -> None:
-    """Sets the cell's status. It passes only when every one of its stages has."""
+    """Sets the cell's status. It passes only when all its stages and tests have ended, and none badly."""
+    if record.status == "unsupported" and not failed_checks(record.checks):
+        return  # A probe that agreed with its gate.
     record.flaky = record.unexpected_pass = False
+    record.unproven = _unproven(record)
     if failure := failed_stage(record):
         _, result = failure
         record.status, record.category = result.status, result.category
         record.reason, record.fix = result.reason, result.fix
-    elif all(result.status == "pass" for result in record.stages.values()):
+    elif failed := failed_checks(record.checks):
+        record.status, record.category = "error", "unknown"
+        record.reason = " ".join(f"The test {check.id} failed: {check.reason}" for check in failed)
+        record.fix = "Mend what that test found, or the test."
+    elif all(result.status in ("pass", "unsupported") for result in record.stages.values()) and all(
+        check.status != "not-run" for check in record.checks
+    ):
         record.status, record.category, record.fix = "pass", "none", ""
         record.reason = " ".join(record.loadgen.notes) if record.loadgen else ""
         record.flaky = any(attempt.batch_size == record.batch_size for attempt in record.attempts)
     else:
+        record.status, record.category, record.reason, record.fix = "not-run", "none", UNFINISHED, ""
         return
     if record.scenario == PROBE_SCENARIO:
         _compare_with_gate(record)
     _apply_known_failures(record, known_failures)
+
+
+def _unproven(record: CellRecord) -> list[str]:
+    lacking: dict[str, str] = {}
+    for proof in (proof for result in record.stages.values() for proof in result.proofs):
+        if proof.status == "unproven":
+            lacking.setdefault(_LACKING.get(proof.name, f"{proof.name} not run"), proof.observed)
+    if "answers" in record.deselected and "harness" in record.stages:
+        lacking[_LACKING["answers"]] = "that stage was not selected."
+    return [f"{what}: {why}" for what, why in lacking.items()]
 
 
 def _compare_with_gate(record: CellRecord) -> None:

@@ -3,28 +3,30 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from msgspec.structs import replace
 
 from mlconform.errors import StageFailure
 from mlconform.implementations.job import Cell, Job
+from mlconform.implementations.protocol import Implementation
 from mlconform.lab.engine_cache import Entry, digest
 from mlconform.records import StageRecord
 from mlconform.runner.bench import Bench
 from mlconform.runner.evidence import require_fresh_engine
-from mlconform.runner.plan import PlannedCell
 from mlconform.runner.state import SharedBuild
 
 
 class CellEngine:
     """One cell's hold on its engine, which keeps it from being evicted until `release`."""
 
-    def __init__(self, planned: PlannedCell, cell: Cell, bench: Bench) -> None:
+    def __init__(self, cell_id: str, impl: Implementation[Any], cell: Cell, bench: Bench) -> None:
         self.entry: Entry | None = None
-        self._planned = planned
+        self._cell_id = cell_id
+        self._impl = impl
         self._cell = cell
         self._bench = bench
-        self._reusable = planned.impl.caches_engines(cell)
+        self._reusable = impl.caches_engines(cell)
         self._key = digest(self._key_parts())
         self._rejected = ""
 
@@ -42,7 +44,7 @@ class CellEngine:
         shared = self._bench.state.shared_build(self._key)
         if shared is None or (shared.result.status == "pass" and not self._adopt_cached()):
             return None
-        if shared.cell == self._planned.id:  # Its own, from before the run was interrupted.
+        if shared.cell == self._cell_id:  # Its own, from before the run was interrupted.
             return shared.result
         if shared.result.status == "pass":
             return replace(shared.result, seconds=0.0, shared_with=shared.cell, notes=[])
@@ -68,12 +70,12 @@ class CellEngine:
         self.entry = self._bench.cache.create(self._key)
         job.engine_dir = self.entry.engine_dir
         began = time.time()
-        files = require_fresh_engine(self._planned.impl.build(job), job, began)
+        files = require_fresh_engine(self._impl.build(job), job, began)
         self.entry.commit(files, run=request.run_id, reusable=self._reusable)
         return False
 
     def share(self, result: StageRecord) -> None:
-        self._bench.state.share_build(self._key, SharedBuild(self._planned.id, result))
+        self._bench.state.share_build(self._key, SharedBuild(self._cell_id, result))
 
     def lend_to(self, job: Job) -> None:
         assert self.entry
@@ -104,7 +106,7 @@ class CellEngine:
         return self.entry is not None
 
     def _key_parts(self) -> dict[str, str]:
-        impl, cell, request = self._planned.impl, self._cell, self._bench.request
+        impl, cell, request = self._impl, self._cell, self._bench.request
         return {
             **{f"{impl.kind}.{name}": value for name, value in impl.engine_key(cell).items()},
             "implementation": impl.name,

@@ -5,24 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlconform.errors import StageFailure
-from mlconform.files import MIB
 from mlconform.implementations.job import Job
 from mlconform.loadgen import logs
 from mlconform.loadgen.verdict import judge
 from mlconform.records import Category, LoadgenVerdict
+from mlconform.runner.gpu_errors import first_swallowed
 
 # File times come from a clock that ticks coarsely, and some file systems keep whole seconds only.
 _CLOCK_TICK_SECONDS, _COARSE_CLOCK_SECONDS = 0.02, 2.0
-# CUDA's own words for a kernel that did not run to its end.
-_KERNEL_FAILURES: dict[bytes, Category] = {
-    b"no kernel image is available for execution": "unsupported-arch",
-    b"an illegal memory access was encountered": "unknown",
-    b"an illegal instruction was encountered": "unknown",
-    b"device-side assert triggered": "unknown",
-    b"unspecified launch failure": "unknown",
+_LOG_NAME = re.compile(r"(.*[._-])?(logs?|out|err|stdout|stderr|output|console)(\.txt|\.\d+)?", re.I)
+_GPU_ERROR_FIXES: dict[Category, str] = {
+    "gpu-memory": "Lower the batch size, or find one that fits with --fit-batch.",
+    "unsupported-arch": "Build the harness and its libraries for this GPU's SM.",
 }
-# Our own notes quote the command, and TensorRT tries kernels that it then does without.
-_NO_EVENT = re.compile(rb"^\[mlconform\] |\[[WV]\]|warn|skipping tactic", re.I)
 
 
 def require_fresh_engine(returned: Sequence[Path], job: Job, began: float) -> list[Path]:
@@ -34,9 +29,16 @@ def require_fresh_engine(returned: Sequence[Path], job: Job, began: float) -> li
             f"The build ended without an error but left {'only empty files' if statuses else 'no engine'}.",
             fix="Read the build's log for what it did instead.",
         )
+    made = [file for file, status in statuses.items() if status.st_size and not _is_log(file, job)]
+    if not made:
+        logs_left = ", ".join(file.name for file, status in statuses.items() if status.st_size)
+        raise StageFailure(
+            f"The build ended without an error but left no engine, only its log ({logs_left[:200]}).",
+            fix="Read that log for what it did instead.",
+        )
     home = job.engine_dir.resolve()
     # A build may link to its inputs beside the engine, but not in place of it.
-    only_links = not any(s.st_size and f.resolve().is_relative_to(home) for f, s in statuses.items())
+    only_links = not any(file.resolve().is_relative_to(home) for file in made)
     for file, status in statuses.items():
         slack = _CLOCK_TICK_SECONDS if status.st_mtime_ns % 10**9 else _COARSE_CLOCK_SECONDS
         is_outside = only_links or not file.is_relative_to(job.engine_dir)
@@ -46,6 +48,13 @@ def require_fresh_engine(returned: Sequence[Path], job: Job, began: float) -> li
                 fix="Read the build's log for why it built nothing. On a network disk, compare the clocks.",
             )
     return list(statuses)
+
+
+def _is_log(file: Path, job: Job) -> bool:
+    if not _LOG_NAME.fullmatch(file.name):
+        return False
+    with file.open("rb") as stream:
+        return file == job.log.path or b"\0" not in stream.read(4096)  # `a.out` is a program.
 
 
 def judge_loadgen(returned: Path, job: Job, began: float) -> tuple[Path, LoadgenVerdict]:
@@ -66,20 +75,15 @@ def judge_loadgen(returned: Path, job: Job, began: float) -> tuple[Path, Loadgen
     return folders[0], judge(folders[0], job.load, not_before=began)
 
 
-def require_no_failed_kernel(log: Path) -> None:
+def require_no_gpu_error(log: Path) -> None:
     """LoadGen counts answers without reading them, so a harness that ignores CUDA's errors looks sound."""
-    with log.open("rb") as stream:
-        while lines := stream.read(MIB) + stream.readline(MIB):
-            if not any(words in lines for words in _KERNEL_FAILURES):
-                continue
-            for line in lines.splitlines():
-                words = next((words for words in _KERNEL_FAILURES if words in line), None)
-                if words and not _NO_EVENT.search(line):
-                    raise StageFailure(
-                        f"LoadGen got its answers, but a GPU kernel had failed: {words.decode()}.",
-                        category=_KERNEL_FAILURES[words],
-                        fix="Find that line in the log. CUDA_LAUNCH_BLOCKING=1 names the kernel.",
-                    )
+    if error := first_swallowed(log):
+        raise StageFailure(
+            f"The harness went on after a GPU error: {error.evidence.text[:300]}",
+            category=error.category,
+            fix=_GPU_ERROR_FIXES.get(error.category, "CUDA_LAUNCH_BLOCKING=1 names the kernel that failed."),
+            evidence=[error.evidence],
+        )
 
 
 def require_sound(verdict: LoadgenVerdict) -> None:

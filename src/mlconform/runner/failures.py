@@ -59,7 +59,7 @@ def record_failure(error: Exception, log: StageLog | None, signatures: Sequence[
 
 
 def _diagnose(failure: StageFailure, log: StageLog | None, signatures: Sequence[Path]) -> Diagnosis:
-    stated = Diagnosis(failure.category or failure.otherwise, failure.reason, failure.fix)
+    stated = Diagnosis(failure.category or failure.otherwise, failure.reason, failure.fix, failure.evidence)
     if log is None or failure.category not in (None, "timeout"):
         return stated
 

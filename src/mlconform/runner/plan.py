@@ -10,9 +10,11 @@ from mlconform.hardware.targets import DRIVER_FIX, Target, choose_targets
 from mlconform.implementations.job import Cell
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.labfile import Lab
-from mlconform.records import PROBE_SCENARIO, STAGES, CellRecord, Device, Prediction, Stage, StageRecord
+from mlconform.records import PROBE_SCENARIO, CellRecord, Check, Device, Prediction, Stage, StageRecord
 from mlconform.redaction import redact
+from mlconform.runner.conclusion import UNFINISHED
 from mlconform.runner.request import Request, timestamp
+from mlconform.runner.stages import compliance, stages_of, with_needs
 
 # A rerun names its one cell in its own way, and one cell is not worth comparing with a night.
 _CHOOSING_FLAGS = ("--impl=", "--gpu=", "--each-gpu", "--baseline=")
@@ -35,16 +37,16 @@ class PlannedCell:
 
     def with_prerequisites(self, selected: Sequence[Stage]) -> list[Stage]:
         """The stages that must run for the selected ones to mean anything, in order."""
-        last = max(map(STAGES.index, selected))
-        return [
-            stage
-            for stage in self.stages
-            if stage in selected or (stage in ("preflight", "build") and STAGES.index(stage) < last)
-        ]
+        return with_needs(selected, self.stages)
 
-    def record(self, selected: Sequence[Stage], request: Request) -> CellRecord:
-        """The cell before anything has run."""
-        outcome = self.settled or StageRecord(status="not-run", reason="The run ended before this cell did.")
+    def lacks(self, stage: Stage) -> str:
+        """Why a test of this stage does not run for this cell."""
+        flag = {"accuracy": "--full-accuracy", "compliance": "--compliance"}.get(stage)
+        return f"{self.id} has no {stage} stage" + (f"; see {flag}" if flag else "")
+
+    def record(self, selected: Sequence[Stage], request: Request, checks: Sequence[str] = ()) -> CellRecord:
+        """The cell before anything has run. `checks` are the ids of the tests that users added for it."""
+        outcome = self.settled or StageRecord(status="not-run", reason=UNFINISHED)
         stages = self.with_prerequisites(selected)
         earlier = (request.earlier or {}).get(self.id) if request.resuming else None
         # Resuming only some of a cell's stages must not shrink what the run had planned.
@@ -65,7 +67,8 @@ class PlannedCell:
             gpu_uuids=[] if self.card is None else self.target.spelling.split(","),
             attempts=list(earlier.attempts) if earlier else [],
             run_started=timestamp(request.started) if request.resuming else "",
-            warnings=self._forced(),
+            warnings=[*self._forced(), *self._idle_flags()],
+            checks=[Check(id=check, status="not-run") for check in checks if not self.settled],
             stages={stage: StageRecord(status=outcome.status) for stage in stages},
             deselected=[stage for stage in self.stages if stage not in stages],
             variant={name: redact(value) for name, value in self.impl.variant(self.cell).items()},
@@ -83,6 +86,20 @@ class PlannedCell:
         ):
             return []
         return [f"It ran only because of --force: {gate.reason}."]
+
+    def _idle_flags(self) -> list[str]:
+        options, warnings = self.impl.options, []
+        if self.settled or self.cell.scenario == PROBE_SCENARIO:
+            return []
+        if options.full_accuracy:
+            lacking = "" if "accuracy" in self.stages else f"{self.impl.name} has no accuracy stage"
+            if reason := self.impl.proof_terms(self.cell).accuracy_unscored or lacking:
+                warnings.append(f"--full-accuracy scored nothing: {reason}.")
+        if options.compliance and not compliance.audits_for(self.cell):
+            warnings.append(
+                f"--compliance added nothing: MLPerf asks no TEST01 or TEST04 of {self.cell.model}."
+            )
+        return warnings
 
     def rerun_command(
         self, selected: Sequence[Stage], request: Request, leased: Sequence[Device] = ()
@@ -139,7 +156,7 @@ def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> It
                 impl=impl,
                 cell=cell,
                 target=target,
-                stages=impl.stages(cell),
+                stages=stages_of(impl, cell),
                 prediction=prediction,
                 settled=_settle(impl, cell, target, prediction, force=request.options.force),
             )

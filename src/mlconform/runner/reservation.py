@@ -1,6 +1,7 @@
 """What a cell holds while it runs: its checkout or MLC home, its cards, and a watch on their health."""
 
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from mlconform.errors import StageFailure
@@ -9,7 +10,6 @@ from mlconform.lab.leases import LOST_GPU_FIX
 from mlconform.locks import host_lock
 from mlconform.records import CellRecord, Device, StageRecord
 from mlconform.runner.bench import Bench
-from mlconform.runner.plan import PlannedCell
 
 
 class OutOfTime(Exception):
@@ -17,13 +17,15 @@ class OutOfTime(Exception):
 
 
 class Reservation:
-    def __init__(self, planned: PlannedCell, bench: Bench, record: CellRecord) -> None:
+    def __init__(
+        self, record: CellRecord, resource: str | None, pool: Sequence[Device], count: int, bench: Bench
+    ) -> None:
         """Waits for everything. Every cell takes these in the same order, so none can deadlock."""
         self._bench = bench
         self._record = record
         self.card_at_fault = False
         self.devices: tuple[Device, ...] = ()
-        show = bench.progress(planned.id)
+        show = bench.progress(record.id)
 
         def waiting_for(what: str) -> None:
             show(f"waiting for {what}")
@@ -31,12 +33,12 @@ class Reservation:
                 raise OutOfTime(reason)
 
         with ExitStack() as held:
-            if resource := planned.impl.exclusive_resource():
+            if resource:
                 lock = host_lock(resource)
                 lock.acquire(lambda: waiting_for(resource))
                 held.callback(lock.release)
-            if pool := planned.target.devices:
-                lease = bench.leases.acquire(pool, planned.cell.gpu_count, lambda: waiting_for("a free GPU"))
+            if pool:
+                lease = bench.leases.acquire(pool, count, lambda: waiting_for("a free GPU"))
                 held.callback(lease.release)
                 self.devices = lease.devices
                 record.gpu_uuids = [device.uuid for device in self.devices]
@@ -70,9 +72,4 @@ class Reservation:
             self._health.finish(check_leaks=not self._bench.request.options.share_gpu)
             self._record.telemetry = self._health.telemetry
             self._record.warnings += self._health.warnings
-            if self._record.status == "pass" and self._record.loadgen:
-                self._record.warnings += [
-                    f"NVML saw no memory taken on GPU {device.index}. Did the harness use the CPU?"
-                    for device in self._health.unused_cards
-                ]
             self._bench.cell_took(time.monotonic() - self._since)

@@ -15,7 +15,7 @@ from mlconform.lab.engine_cache import EngineCache
 from mlconform.lab.known_failures import stale_entries
 from mlconform.lab.labfile import Lab
 from mlconform.options import idle_builtin_flags
-from mlconform.records import CellRecord, HostRecord, Report, RunInfo, Stage, StageRecord
+from mlconform.records import CellRecord, Check, HostRecord, Report, RunInfo, Stage, StageRecord
 from mlconform.redaction import redact
 from mlconform.runner import folder
 from mlconform.runner.conclusion import conclude
@@ -23,6 +23,7 @@ from mlconform.runner.host_record import describe_host
 from mlconform.runner.leftovers import mask_secrets_in, mask_unfinished_stages
 from mlconform.runner.plan import Plan
 from mlconform.runner.request import Request, timestamp
+from mlconform.runner.stages import answers
 from mlconform.runner.state import RunState
 
 
@@ -33,12 +34,21 @@ class Run:
         lab: Lab,
         plan: Plan,
         selection: Mapping[str, Sequence[Stage]],
+        checks: Mapping[str | None, Sequence[str]] | None = None,
     ) -> None:
-        """Journals every selected cell before any runs, so that none can go missing from the report."""
+        """Journals every selected cell before any runs, so that none can go missing from the report.
+
+        `checks` are the ids of users' tests, by cell, and under `None` those that are of no cell.
+        """
+        checks = checks or {}
+        self._known_failures = lab.known_failures
         self.request = request
         self.state = RunState(request.run_dir)
         self._journal = Journal(request.run_dir)
-        cells = [plan.cells[cell_id].record(stages, request) for cell_id, stages in selection.items()]
+        cells = [
+            plan.cells[cell_id].record(stages, request, checks.get(cell_id, ()))
+            for cell_id, stages in selection.items()
+        ]
         names = {cell.impl for cell in cells}
         cells += [_gone(cell) for cell in (request.earlier or {}).values() if cell.id not in plan.cells]
         host = describe_host(request, [impl for impl in plan.implementations if impl.name in names])
@@ -56,6 +66,10 @@ class Run:
                     warnings=_warnings(request, lab, plan),
                 )
             self._info.hosts = [host]
+            self._checks = {check.id: check for check in self._info.checks}
+            for check_id in checks.get(None, ()):
+                self.note_check(Check(id=check_id, status="not-run"))
+            self._info.checks = list(self._checks.values())
             self._journal.append(run=self._info, cells=cells)
             self.state.create()
         except OSError as error:
@@ -81,16 +95,24 @@ class Run:
         host.implementations = before.implementations | host.implementations
         return info
 
-    def record_crash(self, cell_id: str, stage: Stage, reason: str) -> None:
-        """A worker died in this stage of this cell."""
+    def note_check(self, check: Check) -> None:
+        """Of a user's test that is of no cell."""
+        self._checks[check.id] = replace(check, host=self.request.host)
+
+    def record_crash(self, cell_id: str, stage: Stage, reason: str, check_id: str = "") -> None:
+        """A worker died in this stage of this cell, or in a user's test of it."""
         cell = next((cell for cell in self._journal.replay().cells if cell.id == cell_id), None)
-        if cell is None or cell.status != "not-run":
+        if cell is None or (cell.status not in ("not-run", "pass") and not check_id):
             return
-        under_way = next((name for name, result in cell.stages.items() if result.status == "not-run"), stage)
-        fix = "Look in `dmesg` for the out-of-memory killer, then run the cell again."
-        cell.stages[under_way] = StageRecord(
-            status="error", category="unknown", reason=reason, fix=fix, log=cell.stages[under_way].log
-        )
+        if check_id:
+            died = Check(id=check_id, status="fail", reason=reason)
+            cell.checks = [died if check.id == check_id else check for check in cell.checks]
+        else:
+            under_way = next((name for name, each in cell.stages.items() if each.status == "not-run"), stage)
+            fix = "Look in `dmesg` for the out-of-memory killer, then run the cell again."
+            cell.stages[under_way] = StageRecord(
+                status="error", category="unknown", reason=reason, fix=fix, log=cell.stages[under_way].log
+            )
         conclude(cell, ())
         mask_secrets_in(self.request.run_dir / "logs" / cell.id)
         with suppress(OSError):  # On a full disk the cell stays `not-run`, which is no pass either.
@@ -101,10 +123,15 @@ class Run:
         self.state.free_reserve()
         self._info.finished = timestamp(None)
         self._info.stopped = self.state.reason_to_stop_starting() or stopped
-        with suppress(OSError):  # The report is still worth showing.
-            self._journal.append(run=self._info)
+        self._info.checks = list(self._checks.values())
         report = self._journal.replay()
+        outvoted = list(answers.fail_the_outvoted(report.cells, self.state))
+        for cell in outvoted:
+            conclude(cell, self._known_failures)
+        with suppress(OSError):  # The report is still worth showing.
+            self._journal.append(run=self._info, cells=outvoted)
         report.run.finished, report.run.stopped = self._info.finished, self._info.stopped
+        report.run.checks = self._info.checks
         unfinished = [cell for cell in report.cells if cell.status == "not-run"]
         for cell in unfinished:
             cell.reason = report.run.stopped or cell.reason
@@ -129,7 +156,9 @@ def _gone(earlier: CellRecord) -> CellRecord:
         )
     stages = {stage: StageRecord(status="absent") for stage in earlier.stages}
     cell = replace(earlier, status="absent", reason=reason, category="none", fix="", stages=stages)
-    return replace(cell, loadgen=None, loadgen_dir=None, telemetry=[], attempts=[], warnings=[])
+    return replace(
+        cell, loadgen=None, loadgen_dir=None, telemetry=[], attempts=[], warnings=[], checks=[], unproven=[]
+    )
 
 
 def _warnings(request: Request, lab: Lab, plan: Plan) -> list[str]:

@@ -50,6 +50,9 @@ class RunState:
     def remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def subfolder(self, name: str) -> Path:
+        return self._folder / name
+
     def shared_build(self, key: str) -> SharedBuild | None:
         try:
             return msgspec.json.decode((self._folder / f"build-{key}").read_bytes(), type=SharedBuild)

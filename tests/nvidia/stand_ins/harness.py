@@ -1,8 +1,9 @@
 """Stands in for NVIDIA's C++ harness, which needs TensorRT. It takes the same flags, and drives LoadGen."""
 
 import argparse
-import ctypes
 from pathlib import Path
+
+from model import answer_to, respond, use_gpus
 
 SAMPLES = 100
 
@@ -15,13 +16,10 @@ def serve(model, scenario, user_conf, log_dir, mode="PerformanceOnly", loaded=SA
     settings.FromConfig(str(user_conf), model, scenario)
     settings.scenario = getattr(lg.TestScenario, scenario)
     settings.mode = getattr(lg.TestMode, mode)
-    data = ctypes.create_string_buffer(b"data", 4)
+    use_gpus()
 
     def answer(samples):
-        responses = [lg.QuerySampleResponse(sample.id, ctypes.addressof(data), 4, 2) for sample in samples]
-        if settings.use_token_latencies and scenario != "Offline":
-            lg.FirstTokenComplete(responses)
-        lg.QuerySamplesComplete(responses)
+        respond(lg, settings, samples, [answer_to(model, sample.index) for sample in samples])
 
     logging = lg.LogSettings()
     logging.log_output.outdir = str(log_dir)

@@ -28,7 +28,7 @@ def parse():
         "trtllm_server_urls",
     ):
         parser.add_argument(f"--{flag}")
-    for flag in ("min_duration", "min_query_count", "performance_sample_count_override"):
+    for flag in ("min_duration", "max_duration", "min_query_count", "performance_sample_count_override"):
         parser.add_argument(f"--{flag}", type=int)
     parser.add_argument("--server_target_qps", type=int if LEGACY else float)
     parser.add_argument("--accuracy_target", type=float, default=0.99)
@@ -87,7 +87,12 @@ def run_harness(args, names):
     if not (LEGACY and args.user_conf_path):
         wanted = {
             key: getattr(args, key)
-            for key in ("min_duration", "min_query_count", "performance_sample_count_override")
+            for key in (
+                "min_duration",
+                "max_duration",
+                "min_query_count",
+                "performance_sample_count_override",
+            )
         }
         wanted["target_qps"] = args.server_target_qps
         # The config's 700 ms stands for upstream's ten minutes, which a dropped zero would leave in force.

@@ -54,6 +54,7 @@ class ContainerProcess:
     ) -> None:
         """`command` has the container's paths. `end_by_force` is called if the supervisor leaves a doubt."""
         self._container = container
+        self._mark = mark
         self._end_by_force = end_by_force
         self._report = b""
         self._last_output = b""
@@ -93,6 +94,14 @@ class ContainerProcess:
             self._channel.send("stop")
             self._output_ended.wait(STOP_SECONDS)
             self._finish()
+
+    def owns(self, pid: int) -> bool:
+        """By the limit on file locks, which every descendant inherits and any user of the host can read."""
+        try:
+            limits = Path(f"/proc/{pid}/limits").read_text()
+        except OSError:
+            return False
+        return re.search(rf"^Max file locks .*\b{self._mark}\b", limits, re.M) is not None
 
     def _finish(self) -> None:
         if self._finished:

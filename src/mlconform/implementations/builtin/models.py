@@ -11,12 +11,13 @@ from pathlib import Path
 from mlconform import workloads
 from mlconform.catalog import gates
 from mlconform.catalog.models import all_models, find_model
+from mlconform.catalog.schema import AnswerFormat
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import GIB
 from mlconform.implementations.builtin import checkpoints
 from mlconform.implementations.builtin.base import NoSettings, WorkloadProgram, device_kind
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.protocol import Artifact, Needs
+from mlconform.implementations.protocol import Artifact, Needs, ProofTerms
 from mlconform.loadgen.settings import DEFAULT_QUERIES
 from mlconform.options import Precision, RunOptions, Size
 from mlconform.records import Gpu, Prediction, Stage
@@ -26,6 +27,9 @@ from mlconform.workloads.registry import WORKLOADS
 _TINY_SERVER_QPS = 20.0
 _TINY_ENGINE_GIB = 0.1
 _LARGEST_TINY_BATCH = 4
+# An answer is a matrix that stands for the model's output. The accuracy stage holds it to a finer tolerance.
+_ROWS = AnswerFormat(kind="numbers", types=("float32",), tolerance=0.25)
+_TOKEN_ROWS = AnswerFormat(kind="tokens", types=("float32",), repeats="mostly", token_rows=True)
 
 
 class Builtin(WorkloadProgram):
@@ -46,6 +50,14 @@ class Builtin(WorkloadProgram):
 
     def stages(self, cell: Cell) -> Sequence[Stage]:
         return ("preflight", "build", "harness", "accuracy")
+
+    def proof_terms(self, cell: Cell) -> ProofTerms:
+        model = all_models()[cell.model]
+        return ProofTerms(
+            answer_format=_TOKEN_ROWS if model.kv_cache else _ROWS,
+            accuracy_unscored="builtin has no data set, and compares its answers with the eager model's",
+            has_accuracy_mode=True,
+        )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         size, precision = self._size(model, gpu), self._precision(gpu)
@@ -125,9 +137,14 @@ class Builtin(WorkloadProgram):
     def accuracy(self, job: Job) -> Path:
         return self._serve(job, accuracy=True)
 
+    def accuracy_mode(self, job: Job) -> Path:
+        return self.accuracy(job)
+
     def _serve(self, job: Job, *, accuracy: bool) -> Path:
-        samples = job.load.loaded_samples
-        (job.work_dir / contract.USER_CONF).write_text(job.load.user_conf(loaded_samples=samples))
+        samples = job.load.held_samples if accuracy else job.load.issued_samples
+        (job.work_dir / contract.USER_CONF).write_text(
+            job.load.user_conf(loaded_samples=job.load.held_samples)
+        )
         request = contract.Serve(
             recipe=self._recipe(job.cell),
             device=device_kind(job.cell),

@@ -14,6 +14,8 @@ Purpose = Literal["build", "harness", "accuracy"]
 
 TOP_SCRIPT = "run-mlperf,inference"
 
+_RUN_OPTIONS = "MLC_MLPERF_NVIDIA_HARNESS_EXTRA_RUN_OPTIONS"
+
 
 def framework_of(settings: MlcSettings, cell: Cell) -> str:
     return "tensorrt" if settings.is_nvidia else settings.framework or MODELS[cell.model].framework
@@ -68,6 +70,8 @@ def job_arguments(
         arguments.append(f"--env.LOG_DIR={seen_as}")
     if settings.is_nvidia and purpose == "harness":
         arguments += _small_nvidia_run(settings, job)
+    elif settings.release in NEW_LAYOUT and purpose == "accuracy" and load.stamp:
+        arguments.append(_extend(settings, _RUN_OPTIONS, f"--max_duration={load.stamp}"))
     return arguments
 
 
@@ -121,11 +125,12 @@ def _build_only(settings: MlcSettings) -> list[str]:
 def _small_nvidia_run(settings: MlcSettings, job: Job) -> list[str]:
     samples = job.load.loaded_samples if MODELS[job.cell.model].equal_issue else None
     if settings.release not in NEW_LAYOUT:
-        return [f"--performance_sample_count={samples}"] if samples else []
+        return [f"--performance_sample_count={job.load.held_samples}"] if samples else []
     # These releases overwrite the user.conf that MLC gives them, and would run for ten minutes.
     options = f"--min_duration=0 --min_query_count={job.load.queries}"
     options += f" --performance_sample_count_override={samples}" if samples else ""
-    return [_extend(settings, "MLC_MLPERF_NVIDIA_HARNESS_EXTRA_RUN_OPTIONS", options)]
+    options += f" --max_duration={job.load.stamp}" if job.load.stamp else ""
+    return [_extend(settings, _RUN_OPTIONS, options)]
 
 
 def _extend(settings: MlcSettings, variable: str, options: str) -> str:

@@ -4,6 +4,7 @@ Left alone, mlcr keeps a failed job's container running, discards its output, an
 whichever container of the image is newest, the user's own included.
 """
 
+import re
 import shlex
 import subprocess
 from collections.abc import Mapping
@@ -47,6 +48,7 @@ class MlcContainer:
         self._run_dir = run_dir
         self._environment = environment
         self._calls = 0
+        self._id = ""
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, self.name],
             stdin=subprocess.PIPE,
@@ -81,6 +83,15 @@ class MlcContainer:
         """Whether it has this job's build and GPUs, is running, and is the one that mlcr will pick."""
         is_for_job = (job.engine_dir, job.devices) == (self._engine_dir, self._devices)
         return is_for_job and self._mlcrs_pick() == self.name
+
+    def owns(self, pid: int) -> bool:
+        """Whether a process of the host runs in it. The engine names its control group after its id."""
+        with suppress(OSError, StageFailure):
+            groups = Path(f"/proc/{pid}/cgroup").read_text()
+            if re.search("[0-9a-f]{64}", groups):
+                self._id = self._id or self._docker("inspect", "--format={{.Id}}", self.name).strip()
+            return bool(self._id) and self._id in groups
+        return False
 
     def require_no_rival(self) -> None:
         """After a failed call: it was stopped by our guard if mlcr took another container for ours."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import MIB, read_text
 from mlconform.implementations.job import Job
@@ -20,7 +21,7 @@ Engines = dict[str, tuple[int, int]]  # By path: size, and time of writing.
 CODE_PATH = "MLC_MLPERF_INFERENCE_NVIDIA_CODE_PATH"
 ENGINE_SUFFIXES = (".plan", ".engine")
 
-_PROOF = "gpu_proof.py"
+_PROOF, _SETTINGS = "gpu_proof.py", "add-settings.sh"
 _FALLBACK = re.compile(
     rb"Specified provider 'CUDAExecutionProvider' is not in available|Failed to create CUDAExecutionProvider"
     rb"|Falling back to \[?'?CPUExecutionProvider"
@@ -93,10 +94,18 @@ def require_honest_harness(results: Path, job: Job) -> None:
             )
 
 
-def ask_for_gpu_proof(results: Path, seen_as: Path, framework: str) -> str:
-    """The flag that makes MLC run the proof, and stop before the harness if it fails."""
-    shutil.copyfile(gpu_proof.__file__, results / _PROOF)
-    return f"--env.MLC_PRE_RUN_CMD_EXTERNAL=python3 {seen_as / _PROOF} {framework} || exit 1"
+def ask_before_harness(results: Path, seen_as: Path, job: Job, framework_to_check: str | None) -> str:
+    """The flag that has MLC add our settings to its user.conf, and stop if the framework has no GPU."""
+    # MLC's own lines name the model, and so would outrank any that do not.
+    additions = job.load.additions("*") + job.load.additions(find_model(job.cell.model).loadgen_name)
+    (results / _SETTINGS).write_text(
+        f'[ ! -f "$MLC_MLPERF_USER_CONF" ] || cat >>"$MLC_MLPERF_USER_CONF" <<END\n\n{additions}END\n'
+    )
+    commands = [f"sh {seen_as / _SETTINGS}"]
+    if framework_to_check:
+        shutil.copyfile(gpu_proof.__file__, results / _PROOF)
+        commands.append(f"python3 {seen_as / _PROOF} {framework_to_check} || exit 1")
+    return f"--env.MLC_PRE_RUN_CMD_EXTERNAL={'; '.join(commands)}"
 
 
 def require_gpu_proof(results: Path, job: Job, *, finished: bool) -> None:
@@ -135,4 +144,4 @@ def _quoted(line: bytes) -> str:
 
 
 def _on_cpu(reason: str) -> StageFailure:
-    return StageFailure(reason, category="dependency", fix=_NO_FALLBACK)
+    return StageFailure(reason, category="cpu-fallback", fix=_NO_FALLBACK)

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 # An ONNX model of one Relu from x to y, each a single float.
@@ -32,6 +33,8 @@ def _problem_with(framework: str) -> str:
 
 
 def main(framework: str) -> int:
+    with suppress(OSError):  # By this name, our own use of the GPU is not taken for the harness's.
+        Path("/proc/self/comm").write_text("mlconform-check")
     try:
         problem = _problem_with(framework)
     except Exception as error:  # Whatever it is, it is the answer.

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mlconform.catalog import gates
+from mlconform.files import read_text
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.mlc.accuracy import require_accuracy
 from mlconform.implementations.mlc.arguments import framework_of
 from mlconform.implementations.mlc.checks import Checks
 from mlconform.implementations.mlc.installed import Installed
-from mlconform.implementations.mlc.names import MODELS, RESTORED
+from mlconform.implementations.mlc.names import MODELS, NEW_LAYOUT, RESTORED
 from mlconform.implementations.mlc.program import Program
 from mlconform.implementations.mlc.settings import MlcSettings, check_settings
 from mlconform.implementations.mlc.stages import Stages
-from mlconform.implementations.protocol import Implementation, Needs
+from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
+from mlconform.implementations.scoring import metrics_of, read_scores, require_marks
 from mlconform.options import RunOptions
 from mlconform.records import Finding, Gpu, Prediction, Stage
 
@@ -44,6 +45,10 @@ class Mlc(Implementation[MlcSettings]):
     def stages(self, cell: Cell) -> Sequence[Stage]:
         usual: tuple[Stage, ...] = ("preflight", "build", "harness")
         return (*usual, "accuracy") if self.options.full_accuracy else usual
+
+    def proof_terms(self, cell: Cell) -> ProofTerms:
+        overwritten = "from v5.1, NVIDIA's code overwrites user.conf, and has no flag for these settings."
+        return ProofTerms(settings_out_of_reach=overwritten if self.settings.release in NEW_LAYOUT else "")
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         if (
@@ -130,7 +135,10 @@ class Mlc(Implementation[MlcSettings]):
 
     def accuracy(self, job: Job) -> Path:
         results = self._stages.run_loadgen(job, "accuracy")
-        job.notes.append(require_accuracy(results, job.cell.model, self.settings.high_accuracy))
+        printed = "\n".join(read_text(path, limit_mib=64) for path in results.rglob("accuracy.txt"))
+        model, high_accuracy = job.cell.model, self.settings.high_accuracy
+        scores = read_scores(printed, metrics_of(model))
+        job.notes += require_marks(scores, results, model, high_accuracy=high_accuracy, source="accuracy.txt")
         return results
 
     def close(self) -> None:

@@ -64,8 +64,10 @@ class Stages:
         seen_as = inside(given) if settings.docker else given
         arguments = cell_arguments(settings, self._installed.version(), job.cell, purpose)
         arguments += job_arguments(settings, job, purpose, given, seen_as)
-        if proves_gpu := bool(job.devices) and not settings.is_nvidia and purpose != "build":
-            arguments.append(evidence.ask_for_gpu_proof(results, seen_as, framework_of(settings, job.cell)))
+        proves_gpu = bool(job.devices) and not settings.is_nvidia and purpose != "build"
+        if purpose != "build":
+            framework = framework_of(settings, job.cell) if proves_gpu else None
+            arguments.append(evidence.ask_before_harness(results, seen_as, job, framework))
         finished = False
         try:
             self._run_in_docker(job, arguments) if settings.docker else self._program.run(job, arguments)
@@ -82,6 +84,7 @@ class Stages:
         if self._container is None:
             environment = self._program.command([], job.work_dir).host_environment()
             self._container = MlcContainer(job, self._given(job, job.run_dir), environment)
+        job.owners.append(self._container.owns)
         output = self._given(job, job.work_dir / "container.out")
         try:
             self._program.run(job, [*arguments, *self._container.arguments(self._settings, output)], output)

@@ -8,21 +8,20 @@ from mlconform.catalog.memory import weights_gib
 from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure, suggest
 from mlconform.execution.container import Containers, Mount
-from mlconform.implementations.data_sets import require_whole_data_set
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.nvidia import config_checks, gating, results, setup_checks
 from mlconform.implementations.nvidia.artifacts import artifacts
 from mlconform.implementations.nvidia.checkout import open_checkout
 from mlconform.implementations.nvidia.engines import build_engines, engine_folder, was_built
 from mlconform.implementations.nvidia.make import Make
-from mlconform.implementations.nvidia.releases import BENCHMARKS, V4_1, find_release
+from mlconform.implementations.nvidia.releases import BENCHMARKS, OVERWRITES_SETTINGS, V4_1, find_release
 from mlconform.implementations.nvidia.server import FIRST_PORT, server_args, serving
 from mlconform.implementations.nvidia.settings import NvidiaSettings, lab_variables, split_run_args
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import fitting_batch_size, starting_precision
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import Workload, stamp_args
 from mlconform.implementations.nvidia.workspace import output_folder
-from mlconform.implementations.protocol import Implementation, Needs
+from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.options import RunOptions
 from mlconform.records import SCENARIOS, Category, Finding, Gpu, Prediction, Stage
 
@@ -65,6 +64,10 @@ class Nvidia(Implementation[NvidiaSettings]):
         has_engine = self._workload(cell).has_engine if self._site else BENCHMARKS[cell.model].has_engine
         stages: list[Stage] = ["preflight", "build", "harness"] if has_engine else ["preflight", "harness"]
         return [*stages, "accuracy"] if self.options.full_accuracy or self.settings.full_accuracy else stages
+
+    def proof_terms(self, cell: Cell) -> ProofTerms:
+        takes_our_file = self._site is None or self._site.release.legacy
+        return ProofTerms(settings_out_of_reach="" if takes_our_file else OVERWRITES_SETTINGS)
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         if self._site is None:
@@ -181,7 +184,7 @@ class Nvidia(Implementation[NvidiaSettings]):
         with output_folder(job, make.workload.site) as folder, serving(make, folder):
             user_conf = folder / "user.conf"
             if make.workload.site.release.legacy:
-                user_conf.write_text(job.load.user_conf(loaded_samples=job.load.loaded_samples))
+                user_conf.write_text(job.load.user_conf(loaded_samples=job.load.held_samples))
             args = [*make.workload.load_args(job.load, make.spell(user_conf)), *server_args(make.workload)]
             # Upstream's summary would call any run under ten minutes INVALID.
             make.run("run_harness", args, folder, "NO_DISPLAY_RESULTS=1")
@@ -192,15 +195,15 @@ class Nvidia(Implementation[NvidiaSettings]):
         make = self._make(job)
         try:
             with output_folder(job, make.workload.site) as folder, serving(make, folder):
-                make.run("run_harness", ["--test_mode=AccuracyOnly", *server_args(make.workload)], folder)
+                args = ["--test_mode=AccuracyOnly", *stamp_args(job.load), *server_args(make.workload)]
+                make.run("run_harness", args, folder)
         except StageFailure as failure:
             # From v5.1, make fails when a score is too low. The score is then the better reason.
             metadata = results.read_metadata(job.work_dir)
-            if failure.category is None and results.scores_in(metadata):
-                results.judge_accuracy(make.workload, metadata)
+            if failure.category is None and results.scores_in(metadata, job.cell.model):
+                results.judge_accuracy(make.workload, metadata, job.work_dir)
             raise
-        job.notes += results.judge_accuracy(make.workload, self._read_results(make))
-        require_whole_data_set(job.work_dir, job.cell.model)
+        job.notes += results.judge_accuracy(make.workload, self._read_results(make), job.work_dir)
         return job.work_dir
 
     def close(self) -> None:

@@ -22,6 +22,11 @@ V5_1 = Release("v5.1", "12.9", legacy=False, batch_by_component=True)
 V6_0 = Release("v6.0", "12.9", legacy=False, batch_by_component=True)
 RELEASES = {release.name: release for release in (V3_1, V4_0, V4_1, V5_0, V5_1, V6_0)}
 
+OVERWRITES_SETTINGS = (
+    "from v5.1, NVIDIA's code overwrites user.conf, and has no flag for these settings. To have answers "
+    "logged, add `*.*.accuracy_log_sampling_target = 1024` to build/inference/loadgen/mlperf.conf."
+)
+
 
 def find_release(spelling: str) -> Release:
     name = "v" + spelling.strip().lower().removeprefix("v")

@@ -10,6 +10,7 @@ from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import read_text
 from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.scoring import metrics_of, require_marks
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
@@ -39,33 +40,29 @@ def require_target(workload: Workload, metadata: dict[str, Any]) -> None:
         )
 
 
-def scores_in(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def scores_in(metadata: dict[str, Any], model: str) -> dict[str, float]:
     entries = metadata.get("accuracy")
     entries = entries if isinstance(entries, list) else []
-    return {str(entry.get("name")).lower(): entry for entry in entries if isinstance(entry, dict)}
+    given = {
+        str(entry.get("name")).lower(): entry.get("value") for entry in entries if isinstance(entry, dict)
+    }
+    values = {metric: given.get(metric.lower()) for metric in metrics_of(model)}
+    return {name: v for name, v in values.items() if isinstance(v, int | float) and not isinstance(v, bool)}
 
 
-def judge_accuracy(workload: Workload, metadata: dict[str, Any]) -> list[str]:
-    """The scores, in words. Up to v5.0, upstream exits with 0 however low they are."""
-    scores = scores_in(metadata)
-    marks = find_model(workload.cell.model).marks("99.9" if workload.high_accuracy else "99")
-    lines, misses = [], []
-    for metric, mark in marks.items():
-        value = scores.get(metric.lower(), {}).get("value")
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise StageFailure(
-                f"The accuracy run left no {metric} score in metadata.json.",
-                fix="Check the log for the scoring script's error: it needs the original data set.",
-                category="accuracy",
-            )
-        lines.append(f"{metric} is {value:.10g}; MLPerf asks for {mark}.")
-        if not mark.accepts(value):
-            misses.append(lines[-1])
-    if not misses and metadata.get("accuracy_pass") is False:
-        misses = [f"The release's own check failed: {str(metadata.get('summary_string', ''))[:300]}"]
-    if misses:
+def judge_accuracy(workload: Workload, metadata: dict[str, Any], results: Path) -> list[str]:
+    """The scores, in words."""
+    model = workload.cell.model
+    lines = require_marks(
+        scores_in(metadata, model),
+        results,
+        model,
+        high_accuracy=workload.high_accuracy,
+        source="metadata.json",
+    )
+    if metadata.get("accuracy_pass") is False:
         raise StageFailure(
-            " ".join(misses),
+            f"The release's own check failed: {str(metadata.get('summary_string', ''))[:300]}",
             category="accuracy",
             fix="Check the config's precision and calibration, and that the files are the official ones.",
         )

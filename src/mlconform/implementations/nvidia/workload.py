@@ -167,20 +167,25 @@ class Workload:
     def load_args(self, load: Load, user_conf: str) -> list[str]:
         """An exactly small run. `--fast` and `--test_run` are no such thing: they last a minute."""
         field, rate = RATE_FIELDS[self.cell.scenario]
-        args = ["--test_mode=PerformanceOnly", f"--performance_sample_count_override={load.loaded_samples}"]
+        held = load.held_samples if self.site.release.legacy else load.loaded_samples
+        args = ["--test_mode=PerformanceOnly", f"--performance_sample_count_override={held}"]
         if self.site.release.legacy:
             # A zero on the command line would be dropped, so the file holds the settings. The flag only
             # satisfies a check, which up to v4.0 wants a whole number.
             value = math.ceil(load.server_qps) if load.loadgen_scenario == "Server" else rate
             return [*args, f"--user_conf_path={user_conf}", f"--{field}={value}"]
         # Here the file would be overwritten. A config's own sample count would outrank the override.
-        args += ["--min_duration=0", f"--min_query_count={load.queries}"]
+        args += ["--min_duration=0", f"--min_query_count={load.queries}", *stamp_args(load)]
         args.append(f"--performance_sample_count={load.loaded_samples}")
         if load.loadgen_scenario != "Server":
             return [*args, f"--{field}={rate}"]
         if load.latency_ms:
             args.append(f"--server_target_latency_ns={round(load.latency_ms * 1e6)}")
         return [*args, f"--{field}={load.server_qps:.10g}"]
+
+
+def stamp_args(load: Load) -> list[str]:
+    return [f"--max_duration={load.stamp}"] if load.stamp else []
 
 
 def _count(value: object) -> int | None:

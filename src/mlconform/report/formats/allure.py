@@ -11,7 +11,7 @@ from allure_commons import model2 as allure
 from allure_commons.types import LabelType
 
 from mlconform.files import MIB, write_atomically
-from mlconform.records import CATEGORIES, CellRecord, StageRecord
+from mlconform.records import CATEGORIES, CellRecord, Check, StageRecord
 from mlconform.report.folder import write_file
 from mlconform.report.formats.markdown import escaped
 from mlconform.report.identity import distinct_names
@@ -35,6 +35,7 @@ _STATUSES = {
     "unsupported": allure.Status.SKIPPED,
     "absent": allure.Status.BROKEN,
     "not-run": allure.Status.BROKEN,
+    "skipped": allure.Status.SKIPPED,
 }
 
 
@@ -46,6 +47,8 @@ def write_allure(view: View, folder: Path) -> None:
     writer = _Writer(view, folder)
     for cell, name in zip(view.report.cells, distinct_names(view.report.cells), strict=True):
         writer.add(cell, one_line(name))
+    for check in view.report.run.checks:
+        writer.add_check(check)
     write_atomically(folder / "categories.json", msgspec.json.encode(_categories()))
     write_atomically(folder / "environment.properties", _environment(view))
 
@@ -97,6 +100,22 @@ class _Writer:
         )
         if hasattr(result, "titlePath"):  # Allure 3 groups by this; older models lack it.
             result.titlePath = [one_line(part) for part in (cell.model, cell.scenario, cell.gpu)]
+        self._write(result.file_pattern.format(prefix=_PREFIX + result.uuid), msgspec.json.encode(result))
+
+    def add_check(self, check: Check) -> None:
+        run, name = self._view.report.run, one_line(f"{check.id} on {check.host}")
+        start = _milliseconds(timestamp(run.started))
+        result = allure.TestResult(
+            uuid=_digest(f"{run.id} {name}"),
+            historyId=_digest(name),
+            name=one_line(check.id),
+            fullName=name,
+            status=_STATUSES[check.status],
+            statusDetails=allure.StatusDetails(False, False, printable(check.reason), ""),
+            start=start,
+            stop=start,
+            labels=[_label(LabelType.PARENT_SUITE, "added tests"), _label(LabelType.HOST, check.host)],
+        )
         self._write(result.file_pattern.format(prefix=_PREFIX + result.uuid), msgspec.json.encode(result))
 
     def _steps(self, cell: CellRecord, start: int) -> list[allure.TestStepResult]:

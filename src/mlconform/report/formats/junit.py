@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from mlconform.records import CellRecord
+from mlconform.records import CellRecord, Check
 from mlconform.report.identity import distinct_names
 from mlconform.report.outcome import DISCLAIMER, seconds_of
 from mlconform.report.text import one_line, parse_time, place
@@ -17,6 +17,7 @@ _ELEMENTS = {
     "not-run": "error",
     "known-fail": "skipped",
     "unsupported": "skipped",
+    "skipped": "skipped",
 }
 
 
@@ -29,7 +30,11 @@ def render_junit(view: View) -> str:
         suite = _suite(root, view, f"{impl} on {where}", cells[0][0])
         for cell, name in cells:
             _add_case(suite, view, cell, name)
-    if not groups:
+    if view.report.run.checks:
+        suite = _suite(root, view, "added tests", None)
+        for check in view.report.run.checks:
+            _add_check(suite, check)
+    elif not groups:
         case = SubElement(
             _suite(root, view, "mlconform", None), "testcase", classname="mlconform", name="run"
         )
@@ -69,6 +74,12 @@ def _add_case(suite: Element, view: View, cell: CellRecord, name: str) -> None:
         outcome.text = view.details(cell)
     elif details := view.details(cell):
         SubElement(case, "system-out").text = details
+
+
+def _add_check(suite: Element, check: Check) -> None:
+    case = SubElement(suite, "testcase", classname=one_line(f"added.{check.host}"), name=one_line(check.id))
+    if tag := _ELEMENTS.get(check.status):
+        SubElement(case, tag, type=check.status, message=one_line(check.reason))
 
 
 def _count(element: Element) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from mlconform.records import CellRecord
-from mlconform.report import notes
+from mlconform.report import checks, notes
 from mlconform.report.causes import Cause
 from mlconform.report.comparison import Comparison
 from mlconform.report.folder import PAGE_NAME
@@ -28,7 +28,7 @@ def render_markdown(view: View) -> str:
     blocks = [*_summary(view), *_changes(view.comparison)]
     for matrix in view.matrices:
         blocks += _matrix(view, matrix)
-    blocks += [*_causes(view.causes), *_environment(view)]
+    blocks += [*_causes(view.causes), *_checks(view.checks), *_environment(view)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -138,6 +138,16 @@ def _cause(cause: Cause) -> str:
         "Rerun the first": _code(first.rerun) if first.rerun and first.status != "unsupported" else "",
     }
     return "\n".join([*lines, *(f"  - {label}: {text}" for label, text in facts.items() if text)])
+
+
+def _checks(groups: Sequence[checks.CheckGroup]) -> Iterator[str]:
+    if groups:
+        yield f"## {checks.TITLE}"
+    yield _bullets(
+        f"**{group.status}:** {escaped(listed(group.tests, _MOST_NAMES))}"
+        + (f"\n  - Reason: {escaped(group.reason)}" if group.reason else "")
+        for group in groups
+    )
 
 
 def _environment(view: View) -> Iterator[str]:

@@ -1,19 +1,25 @@
-"""`matrix.csv`: a row per cell."""
+"""`matrix.csv`: a row per cell, and one for each added test that takes no cell and failed."""
 
 import csv
 import io
 from functools import lru_cache
 
-from mlconform.records import STAGES, CellRecord
-from mlconform.report import notes
+from mlconform.records import CellRecord, Check
+from mlconform.report import checks, notes
 from mlconform.report.outcome import failed_stage
 from mlconform.report.text import one_line, pairs
 from mlconform.report.view import View
 
+# Programs may count columns, so new ones go at the end.
+_FIRST_STAGES, _LAST_STAGES = (
+    ("preflight", "build", "harness", "accuracy", "probe"),
+    ("answers", "compliance"),
+)
 _COLUMNS = (
     *("impl", "model", "scenario", "gpu", "host", "card", "variant", "status", "change", "category"),
-    *("stage", "reason", "fix", "notes", *(f"{stage}_seconds" for stage in STAGES)),
+    *("stage", "reason", "fix", "notes", *(f"{stage}_seconds" for stage in _FIRST_STAGES)),
     *("loadgen_verdict", "metric", "value", "unit", "log", "rerun", "disclaimer"),
+    *(*(f"{stage}_seconds" for stage in _LAST_STAGES), "added_tests"),
 )
 _LONGEST_FIELD = 32_000  # A spreadsheet's cell holds no more.
 
@@ -22,10 +28,9 @@ def render_csv(view: View) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_COLUMNS)
-    for cell in view.report.cells:
-        writer.writerow(
-            [_inert(field) if field and isinstance(field, str) else field for field in _row(view, cell)]
-        )
+    rows = [_row(view, cell) for cell in view.report.cells]
+    for row in (*rows, *(_check_row(check) for check in view.report.run.checks if check.status == "fail")):
+        writer.writerow([_inert(field) if field and isinstance(field, str) else field for field in row])
     return text.getvalue()
 
 
@@ -37,11 +42,18 @@ def _row(view: View, cell: CellRecord) -> tuple[str | float | None, ...]:
         *(cell.status, view.change(cell)[0], cell.category),
         failed[0] if (failed := failed_stage(cell)) else "",
         *(notes.explanation(cell), notes.remedy(cell), "; ".join(filter(None, remarks))),
-        *(cell.stages[stage].seconds if stage in cell.stages else None for stage in STAGES),
+        *(cell.stages[stage].seconds if stage in cell.stages else None for stage in _FIRST_STAGES),
         cell.loadgen.verdict if cell.loadgen else "",
         *((metric.name, metric.value, metric.unit) if metric else ("", "", "")),
         *(view.log_of(cell), cell.rerun, "not an MLPerf result"),
+        *(cell.stages[stage].seconds if stage in cell.stages else None for stage in _LAST_STAGES),
+        "; ".join(map(checks.describe, cell.checks)),
     )
+
+
+def _check_row(check: Check) -> list[str]:
+    given = {"host": check.host, "status": check.status, "reason": check.reason, "added_tests": check.id}
+    return [given.get(column, "") for column in _COLUMNS]
 
 
 @lru_cache(maxsize=1024)

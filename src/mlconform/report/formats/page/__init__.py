@@ -18,7 +18,7 @@ _HERE = Path(__file__).parent
 # With more columns a matrix starts dense: a symbol to a cell. The script then goes by the window's width.
 _MOST_WIDE_COLUMNS = 8
 # In a dense matrix these marks become one dot. The others are too common to be worth one.
-_NOTABLE_MARKS = frozenset("flbw")
+_NOTABLE_MARKS = frozenset("uflbw")
 
 
 def render_page(view: View) -> str:

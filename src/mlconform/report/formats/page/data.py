@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote
 
 from mlconform.records import STATUSES, CellRecord, StageRecord
-from mlconform.report import notes
+from mlconform.report import checks, notes
 from mlconform.report.history import points_of
 from mlconform.report.outcome import needs_attention
 from mlconform.report.text import pairs, printable, when
@@ -50,6 +50,12 @@ def _cell(view: View, cell: CellRecord, cause: int | None) -> dict[str, object]:
         since=str(change or ""),
         notes=[(note.mark, printable(note.detail)) for note in view.notes(cell)],
         stages=[_stage(view, name, stage) for name, stage in cell.stages.items()],
+        proofs=[
+            printable(f"{name}, {proof.name}: {proof.status}. {proof.observed}")
+            for name, stage in cell.stages.items()
+            for proof in stage.proofs
+        ],
+        checks=[printable(checks.describe(check)) for check in cell.checks],
         attempts=[_stage(view, tried.stage, tried.result, tried.batch_size) for tried in cell.attempts],
         loadgen=_loadgen(view, cell),
         telemetry=cell.telemetry,

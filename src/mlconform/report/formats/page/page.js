@@ -168,6 +168,8 @@ function fillPanel(cell) {
     section("Notes", bullets(cell.notes?.map(note))),
     section("Rerun", cell.rerun && command(cell.rerun)),
     section("Stages", stageTable(cell.stages, cell)),
+    section("Proofs", bullets(cell.proofs)),
+    section("Added tests", bullets(cell.checks)),
     section("Earlier attempts", stageTable(cell.attempts, cell)),
     section("History", cell.history && nights(cell.history)),
     section("LoadGen", cell.loadgen && loadgen(cell.loadgen)),

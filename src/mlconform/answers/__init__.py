@@ -1,0 +1,1 @@
+"""Judges the answers in LoadGen's accuracy log without knowing the right ones."""

@@ -1,0 +1,51 @@
+"""The verdict on the answers that one run logged."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mlconform.answers import agreement, sketches
+from mlconform.answers.form import Flaw
+from mlconform.answers.sketches import Sketch
+from mlconform.catalog.schema import AnswerFormat
+from mlconform.errors import InputError
+from mlconform.loadgen import logs
+
+
+@dataclass
+class Judgement:
+    number_type: str = ""
+    sketches: list[Sketch] = field(default_factory=list)
+    flaw: Flaw | None = None
+
+    def summary(self, form: AnswerFormat) -> str:
+        samples = len({sketch.sample for sketch in self.sketches})
+        repeats = "the repeats agree" if samples < len(self.sketches) else "no sample came twice"
+        varied = "differ by sample" if samples >= form.distinct else "are too few to differ by sample"
+        return (
+            f"{len(self.sketches)} answer(s) to {samples} sample(s) are well-formed {self.number_type} and "
+            f"{varied}; {repeats}."
+        )
+
+
+def read(folder: Path, form: AnswerFormat, only: set[int] | None = None) -> Judgement:
+    """Checks each answer by itself."""
+    try:
+        if (path := logs.find_file(folder, logs.ACCURACY)) is None:
+            raise InputError(f"There is no {logs.ACCURACY}")
+        reading = sketches.read(logs.logged_answers(path), form, only)
+    except InputError as error:
+        return Judgement(flaw=Flaw(str(error).rstrip("."), "the whole log, as LoadGen wrote it"))
+    return Judgement(reading.number_type, reading.sketches, reading.flaw)
+
+
+def judge(folder: Path, detail: logs.Detail, issued: int, form: AnswerFormat) -> Judgement:
+    """Of a performance run that issued so many samples."""
+    found = read(folder, form)
+    target = detail.number("effective_accuracy_log_sampling_target") or 0
+    # LoadGen logs each answer with a chance of the target over the count that it expects.
+    is_whole = len(found.sketches) == issued if target >= issued else bool(found.sketches)
+    if found.flaw is None and not is_whole:
+        observed = f"{logs.ACCURACY} holds {len(found.sketches)} answers"
+        found.flaw = Flaw(observed, f"one for each of the {issued} samples that were issued")
+    found.flaw = found.flaw or next(agreement.flaws_within(found.sketches, form), None)
+    return found

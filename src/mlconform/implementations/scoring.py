@@ -1,0 +1,67 @@
+"""Holds the scores of an accuracy run to MLPerf's marks. Most tools exit with 0 however low they are."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from mlconform.catalog.models import find_model
+from mlconform.errors import StageFailure
+from mlconform.implementations.data_sets import require_whole_data_set
+
+# What the scoring scripts call a metric, where that is not its name in markers.toml.
+_LABELS = {
+    "acc": "accuracy|acc",
+    "WER": "accuracy",
+    "DICE": "mean",
+    "mAP": "mAP|Total",
+    "gsm8k_accuracy": "gsm8k",
+    "mbxp_accuracy": "mbxp",
+}
+
+
+def read_scores(text: str, metrics: list[str]) -> dict[str, float]:
+    """The last figure printed for each metric, from `name=1.5`, `'name': '1.5'` or `np.float64(1.5)`."""
+    scores = {}
+    for metric in metrics:
+        label = _LABELS.get(metric, re.escape(metric))
+        pattern = (
+            rf"""(?<![\w-])(?:{label})['"]? ?[:=] ?(?:np\.\w+\()?['"]?(\d{{1,12}}(?:\.\d+)?(?:e-\d+)?)"""
+        )
+        if figures := re.findall(pattern, text, re.I):
+            scores[metric] = float(figures[-1])
+    return scores
+
+
+def metrics_of(model: str) -> list[str]:
+    return list(find_model(model).marks("99"))
+
+
+def require_marks(
+    scores: Mapping[str, float], results: Path, model: str, *, high_accuracy: bool, source: str
+) -> list[str]:
+    """The scores in words, if they meet every mark on the whole data set. They are from `source`."""
+    metrics = metrics_of(model)
+    if lacking := [name for name in metrics if name not in scores] if metrics else [model]:
+        raise StageFailure(
+            f"The accuracy run left no score for {', '.join(lacking)} in {source}.",
+            otherwise="accuracy",
+            fix="Check the log for the scoring script's error: it needs the original data set.",
+        )
+    require_whole_data_set(results, model)
+    return require_none_missed(scores, model, high_accuracy=high_accuracy)
+
+
+def require_none_missed(scores: Mapping[str, float], model: str, *, high_accuracy: bool) -> list[str]:
+    """As `require_marks`, for whichever scores there are."""
+    marks = find_model(model).marks("99.9" if high_accuracy else "99")
+    lines = {
+        name: f"{name} is {score:.10g}; MLPerf asks for {marks[name]}." for name, score in scores.items()
+    }
+    if missed := [line for name, line in lines.items() if not marks[name].accepts(scores[name])]:
+        raise StageFailure(
+            " ".join(missed),
+            category="accuracy",
+            fix="Check the precision and calibration, that the whole data set was used, and the files "
+            "(`mlconform doctor --checksums`).",
+        )
+    return list(lines.values())

@@ -1,0 +1,23 @@
+"""Accuracy: in LoadGen's accuracy mode, the answers are right. The kind knows what right is."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from mlconform.implementations.job import Job
+from mlconform.runner.loadgen_run import run_loadgen
+from mlconform.runner.stages.definition import StageDefinition
+from mlconform.runner.work import CellWork
+
+
+def _score(work: CellWork, job: Job) -> None:
+    job.load = replace(job.load, mode="AccuracyOnly")
+    work.results["accuracy"] = run_loadgen(work, job, work.impl.accuracy)
+
+
+STAGE = StageDefinition(
+    "accuracy",
+    lambda work: work.as_job("accuracy", partial(_score, work)),
+    needs=("preflight", "build"),
+    retry_from="accuracy",
+)
