@@ -25,7 +25,7 @@ def test_the_suite_passes_every_model_in_every_scenario(conform):
             assert re.search("these implementations have it|`command`", cell["reason"])
             continue
         assert cell["status"] == "pass"
-        assert list(cell["stages"]) == ["preflight", "build", "harness", "accuracy"]
+        assert list(cell["stages"]) == ["preflight", "build", "harness", "answers", "accuracy"]
         assert cell["variant"] == {
             "size": "tiny",
             "precision": "fp32",

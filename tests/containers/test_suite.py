@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.containers.conftest import sleepers
 from tests.support import harness
 from tests.support.podman import HOST_TOOLS
@@ -24,6 +26,21 @@ def test_a_gpu_cell_builds_and_runs_in_one_container(conform, gpus, gpu_podman, 
     assert harness.events(tmp_path, "end")[0]["gpus"] == [uuids[1]]
     assert result.report["run"]["hosts"][0]["implementations"]["mine"]["image"] == HOST_TOOLS
     wait_for(lambda: gpu_podman.ours() == [], "our containers to go")
+
+
+def test_a_container_is_seen_on_its_card_and_cannot_fall_back(conform, gpus, gpu_podman):
+    gpu_podman.offer_gpus(*gpus("h100").uuids)
+    lab = in_image(gpu_podman, name="sound") + in_image(gpu_podman, name="cpu", harness="gpus = []")
+    sound, on_cpu = conform(lab=lab, env=gpu_podman.env).cells
+    assert (sound["status"], sound["unproven"]) == ("pass", [])
+    assert (on_cpu["status"], on_cpu["category"]) == ("error", "cpu-fallback")
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
+@pytest.mark.parametrize("habit", ["", "settings.max_duration_ms = 0"])
+def test_a_container_keeps_utc_whatever_the_hosts_zone(conform, engine, zone, habit):
+    lab = in_image(engine, build=None, harness=f"assert time.timezone == 0; {habit}")
+    assert conform(lab=lab, env={**engine.env, "TZ": zone}).cell["status"] == "pass"
 
 
 def test_a_timeout_in_the_users_container_costs_one_cell(conform, engine, tmp_path, nap):

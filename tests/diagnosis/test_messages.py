@@ -9,9 +9,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mlconform.records import CATEGORIES
+from mlconform import records
 from tests.diagnosis.logs import MAKE_FAILED, VALID, diagnose, traceback
 
+# A fall back to the CPU is seen on the card, and not in a log.
+CATEGORIES = [category for category in records.CATEGORIES if category != "cpu-fallback"]
 FOLDER = Path(__file__).with_name("messages")
 NOISE = """\
 rm: cannot remove 'a.out': No such file or directory

@@ -23,11 +23,10 @@ def test_the_peaks_of_a_cell_are_recorded(conform, gpus):
     assert result.cell["warnings"] == []
 
 
-def test_unsupported_queries_are_left_out_and_an_idle_card_is_pointed_out(conform, gpus):
+def test_unsupported_queries_are_left_out(conform, gpus):
     gpus("h100")
     result = conform(lab=lab_entry())
     assert (result.ret, set(result.cell["telemetry"][0])) == (0, {"uuid", "peak_memory_mib"})
-    assert "Did the harness use the CPU?" in result.cell["warnings"][0]
 
 
 def test_a_card_that_another_process_holds_is_an_error_that_names_it(conform, gpus, tmp_path):

@@ -143,7 +143,9 @@ def test_an_accuracy_run_must_answer_every_sample(tmp_path):
 
 
 def test_empty_answers_are_a_fault(tmp_path):
-    serve(tmp_path, small("Offline"), "settings.mode = lg.TestMode.AccuracyOnly")
+    serve(
+        tmp_path, small("Offline"), "settings.mode = lg.TestMode.AccuracyOnly; reply = lambda n: right(n)[:0]"
+    )
     assert "is empty" in judge(tmp_path).problems[0]
 
 

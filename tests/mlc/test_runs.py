@@ -183,13 +183,13 @@ class TestAGpuCellOfTheReference:
         gpus("h100")
         result = conform(*CELL, lab=mlc.lab(env=onnxruntime(tmp_path, "CPUExecutionProvider")))
 
-        assert outcome(result) == ("error", "dependency")
+        assert outcome(result) == ("error", "cpu-fallback")
         assert "CPUExecutionProvider" in result.cell["reason"]
         assert not mlc.events("harness")
 
     @pytest.mark.parametrize(
         ("fault", "category"),
-        [({"ON_RUN": f"say({FALLBACK!r})"}, "dependency"), ({"IGNORES_PRE_RUN": "1"}, "automation")],
+        [({"ON_RUN": f"say({FALLBACK!r})"}, "cpu-fallback"), ({"IGNORES_PRE_RUN": "1"}, "automation")],
         ids=["falls back later", "no proof"],
     )
     def test_is_not_taken_on_trust(self, conform, mlc, gpus, tmp_path, fault, category):

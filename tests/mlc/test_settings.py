@@ -1,7 +1,6 @@
 """The lab file's keys, the cells that they give, and the command lines."""
 
 import pytest
-from mlconform.implementations.mlc.accuracy import read_scores
 
 from mlconform.catalog.gpus import require_gpu
 from mlconform.catalog.models import all_models
@@ -9,6 +8,7 @@ from mlconform.errors import InputError
 from mlconform.implementations.job import Cell
 from mlconform.implementations.mlc.arguments import cell_arguments, parse_arguments
 from mlconform.implementations.mlc.names import MODELS
+from mlconform.implementations.scoring import read_scores
 from mlconform.records import CPU
 
 H100, V100 = require_gpu("h100"), require_gpu("v100")

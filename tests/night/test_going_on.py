@@ -82,7 +82,7 @@ def test_resuming_only_some_stages_leaves_the_others_to_run(conform):
     some = conform(*resume, "-m", "preflight")
     assert (some.ret, some.cell["status"], some.cell["deselected"]) == (1, "not-run", [])
     rest = conform(*resume)
-    assert (rest.ret, list(rest.cell["stages"])) == (0, ["preflight", "build", "harness"])
+    assert (rest.ret, list(rest.cell["stages"])) == (0, ["preflight", "build", "harness", "answers"])
 
 
 def test_a_resumed_failure_is_newer_than_a_pass_from_before_it_resumed(conform, mlconform, tmp_path):

@@ -25,7 +25,7 @@ def test_the_server_is_started_awaited_and_stopped(new, conform, port, detach):
     run = conform(*SELECTION, lab=lab(new, port, env={"HF_TOKEN": SECRET}))
 
     assert run.cell["status"] == "pass", run.out
-    assert list(run.cell["stages"]) == ["preflight", "harness"]
+    assert list(run.cell["stages"]) == ["preflight", "harness", "answers"]
     assert [call["action"] for call in new.calls()] == ["generate_engines", "run_llm_server", "run_harness"]
     assert not psutil.pid_exists(int((new.root / "server.pid").read_text()))
     assert "Launch ENV" in run.log("harness")

@@ -31,7 +31,7 @@ def test_ids_are_readable_and_a_cells_stages_stay_together(checkout):
     assert collected(checkout, "-m", "3d-unet") == [
         f"test_{stage}[mine-3d-unet-{scenario}-cpu]"
         for scenario in ("Offline", "SingleStream")
-        for stage in ("preflight", "build", "harness")
+        for stage in ("preflight", "build", "harness", "harness_ran_in_this_attempt", "answers")
     ]
     assert not (checkout.path / "reports").exists()
 
@@ -71,16 +71,21 @@ def test_a_mistake_is_a_usage_error_with_the_way_out(checkout, argument, advice)
 
 
 def test_selecting_only_the_harness_still_builds(checkout):
-    checkout.runpytest_subprocess("-m", "gptj and offline and harness").assert_outcomes(passed=1)
+    checkout.runpytest_subprocess("-m", "gptj and offline and harness").assert_outcomes(passed=3)
     assert [event["kind"] for event in events(checkout.path)] == ["build", "start", "end"]
     [cell] = latest(checkout)["cells"]
-    assert [stage["status"] for stage in cell["stages"].values()] == ["pass"] * 3
+    assert [stage["status"] for stage in cell["stages"].values()] == ["pass"] * 4
     assert cell["rerun"].startswith("pytest -m 'gptj and offline' ")
+
+
+def test_leaving_the_harness_out_leaves_out_what_needs_it(checkout):
+    checkout.runpytest_subprocess("-m", "gptj and offline and not harness").assert_outcomes(passed=2)
+    assert [event["kind"] for event in events(checkout.path)] == ["build"]
 
 
 def test_a_pass_of_some_stages_says_which_were_left_out(checkout):
     result = checkout.runpytest_subprocess("-m", "gptj and offline and preflight")
-    assert latest(checkout)["cells"][0]["deselected"] == ["build", "harness"]
+    assert latest(checkout)["cells"][0]["deselected"] == ["build", "harness", "answers"]
     assert "only some stages" in result.stdout.str()
 
 
@@ -128,7 +133,8 @@ def test_allures_own_flag_gets_the_gpu_and_host_as_parameters(checkout):
     checkout.runpytest_subprocess(
         "-m", "gptj and offline and harness", "--alluredir=live", "--host-name=lab-3"
     )
-    [result] = [json.loads(path.read_text()) for path in checkout.path.glob("live/*-result.json")]
+    results = [json.loads(path.read_text()) for path in checkout.path.glob("live/*-result.json")]
+    [result] = [result for result in results if result["name"].startswith("test_harness[")]
     assert {"name": "host", "value": "'lab-3'"} in result["parameters"]
     assert result["attachments"][0]["name"] == "harness log"
 

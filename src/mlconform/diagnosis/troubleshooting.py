@@ -28,6 +28,7 @@ there. The cause then says that it is an inference.
 
 def render(signatures: Sequence[Signature]) -> str:
     categories = [category for category in CATEGORIES if category != "none"]
+    categories = [category for category in categories if any(s.category == category for s in signatures)]
     parts = [_INTRODUCTION, " · ".join(f"[{category}](#{category})" for category in categories) + "\n"]
     for category in categories:
         parts.append(f"## {category}\n")

@@ -22,6 +22,8 @@ def ask(query: Callable[..., Any], *arguments: object) -> Any:
         if error.value in _LOST:
             raise GpuLost(str(error)) from None
         return None
+    except pynvml.NVMLLibraryMismatchError:  # The driver is too old for this version of the query.
+        return None
     return answer.decode(errors="replace") if isinstance(answer, bytes) else answer
 
 

@@ -133,7 +133,11 @@ class UsageWatch:
                     break
         except GpuLost:
             self._lost = True
-        self._stopped.set()
+        except Exception:
+            self._lost = True  # Having seen nothing is then no evidence.
+            raise
+        finally:
+            self._stopped.set()
 
     def _is_ours(self, pid: int) -> bool:
         with suppress(psutil.Error):

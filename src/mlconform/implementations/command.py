@@ -17,7 +17,7 @@ from mlconform.files import MIB
 from mlconform.implementations.build_inputs import fingerprint_inputs
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Artifact, Implementation, Needs, ProofTerms
-from mlconform.implementations.scoring import metrics_of, read_scores, require_none_missed
+from mlconform.implementations.scoring import metrics_of, read_scores, require_marks
 from mlconform.loadgen import logs
 from mlconform.loadgen.settings import loadgen_scenario
 from mlconform.options import RunOptions
@@ -232,7 +232,7 @@ class CommandHarness(Implementation[CommandSettings]):
         model = job.cell.model
         scores = read_scores(printed.decode(errors="replace"), metrics_of(model))
         job.notes.append("`verify` accepted the answers.")
-        job.notes += require_none_missed(scores, model, high_accuracy=False)
+        job.notes += require_marks(scores, model, high_accuracy=False)
 
     def _inputs(self, cell: Cell) -> dict[str, str]:
         argv = tuple(_fill(self.settings.build or [], self._cell_values(cell)))

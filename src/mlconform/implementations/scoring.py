@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from mlconform.catalog.models import find_model
 from mlconform.errors import StageFailure
-from mlconform.implementations.data_sets import require_whole_data_set
 
 # What the scoring scripts call a metric, where that is not its name in markers.toml.
 _LABELS = {
@@ -36,10 +34,7 @@ def metrics_of(model: str) -> list[str]:
     return list(find_model(model).marks("99"))
 
 
-def require_marks(
-    scores: Mapping[str, float], results: Path, model: str, *, high_accuracy: bool, source: str
-) -> list[str]:
-    """The scores in words, if they meet every mark on the whole data set. They are from `source`."""
+def require_every_score(scores: Mapping[str, float], model: str, source: str) -> None:
     metrics = metrics_of(model)
     if lacking := [name for name in metrics if name not in scores] if metrics else [model]:
         raise StageFailure(
@@ -47,12 +42,10 @@ def require_marks(
             otherwise="accuracy",
             fix="Check the log for the scoring script's error: it needs the original data set.",
         )
-    require_whole_data_set(results, model)
-    return require_none_missed(scores, model, high_accuracy=high_accuracy)
 
 
-def require_none_missed(scores: Mapping[str, float], model: str, *, high_accuracy: bool) -> list[str]:
-    """As `require_marks`, for whichever scores there are."""
+def require_marks(scores: Mapping[str, float], model: str, *, high_accuracy: bool) -> list[str]:
+    """The scores in words, if each meets its mark."""
     marks = find_model(model).marks("99.9" if high_accuracy else "99")
     lines = {
         name: f"{name} is {score:.10g}; MLPerf asks for {marks[name]}." for name, score in scores.items()

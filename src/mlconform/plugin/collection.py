@@ -52,9 +52,10 @@ class Collection:
             return
         test = metafunc.definition
         stage, is_ours = _stage_of(test), _is_ours(test)
+        stage_markers = (stage, DEFINITIONS[stage].part_of or stage)
         cases = []
         for planned in self._cells_for(test, stage):
-            marks = [_marker(name) for name in dict.fromkeys((*planned.markers, stage))]
+            marks = [_marker(name) for name in dict.fromkeys((*planned.markers, *stage_markers))]
             placed = Placement("", planned.id, stage, is_ours)
             if stage not in planned.stages:
                 if is_ours or planned.settled:

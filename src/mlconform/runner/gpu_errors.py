@@ -18,7 +18,7 @@ _LINES_TO_RECOVER_IN = 4
 # Every error below has one of these in it. Most of a log has none, and is passed over at once.
 _CUES = (
     *(b"error", b"fail", b"_status_", b"[e]", b"memory", b"kernel image", b"illegal", b"assert", b"invalid"),
-    *(b"misaligned", b"timed out", b"resources", b"_exhausted"),
+    *(b"misaligned", b"timed out", b"resources", b"_exhausted", b"non-zero", b"oom when", b"logging.cc"),
 )
 
 
@@ -46,6 +46,7 @@ _REFUSALS: tuple[tuple[Category, re.Pattern[str]], ...] = (
         "gpu-memory",
         _any_of(
             r"\b(?:cuda|gpu|cublas|cudnn|tensorrt|trt|device)\b.{0,80}(?:out of memory|\bOutOfMemory\b)",
+            r"Error Code \d+: OutOfMemory",
             r"\bOutOfMemoryError\b(?<!java\.lang\.OutOfMemoryError)",
             r"\bcu(?:da)?M(?:em)?alloc\w*\W.{0,40}(?:fail|out of memory)",
             _RUNTIME + r"(?:MemoryAllocation|OUT_OF_MEMORY)",

@@ -14,7 +14,7 @@ from mlconform.records import PROBE_SCENARIO, CellRecord, Check, Device, Predict
 from mlconform.redaction import redact
 from mlconform.runner.conclusion import UNFINISHED
 from mlconform.runner.request import Request, timestamp
-from mlconform.runner.stages import compliance, stages_of, with_needs
+from mlconform.runner.stages import DEFINITIONS, compliance, stages_of, with_needs
 
 # A rerun names its one cell in its own way, and one cell is not worth comparing with a night.
 _CHOOSING_FLAGS = ("--impl=", "--gpu=", "--each-gpu", "--baseline=")
@@ -106,8 +106,9 @@ class PlannedCell:
     ) -> str:
         """Where the cell could have had other cards than those `leased`, it names these."""
         expression = " and ".join(self.markers)
-        if len(self.with_prerequisites(selected)) < len(self.stages):
+        if left_out := [stage for stage in self.stages if stage not in self.with_prerequisites(selected)]:
             expression += f" and ({' or '.join(selected)})"
+            expression += "".join(f" and not {s}" for s in left_out if DEFINITIONS[s].part_of in selected)
         had_a_choice = 0 < len(leased) < len(self.target.devices)
         spelling = ",".join(device.uuid for device in leased) if had_a_choice else self.target.spelling
         gpu = [f"--gpu={spelling}"] if spelling else []

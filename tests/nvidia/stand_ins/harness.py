@@ -19,7 +19,8 @@ def serve(model, scenario, user_conf, log_dir, mode="PerformanceOnly", loaded=SA
     use_gpus()
 
     def answer(samples):
-        respond(lg, settings, samples, [answer_to(model, sample.index) for sample in samples])
+        size = 1 if mode == "AccuracyOnly" else None  # Or a log of 100 pictures would take 600 MB.
+        respond(lg, settings, samples, [answer_to(model, sample.index)[:size] for sample in samples])
 
     logging = lg.LogSettings()
     logging.log_output.outdir = str(log_dir)

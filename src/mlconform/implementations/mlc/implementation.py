@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from mlconform.catalog import gates
-from mlconform.files import read_text
 from mlconform.implementations.job import Cell, Job
+from mlconform.implementations.mlc.accuracy import require_accuracy
 from mlconform.implementations.mlc.arguments import framework_of
 from mlconform.implementations.mlc.checks import Checks
 from mlconform.implementations.mlc.installed import Installed
@@ -15,7 +15,6 @@ from mlconform.implementations.mlc.program import Program
 from mlconform.implementations.mlc.settings import MlcSettings, check_settings
 from mlconform.implementations.mlc.stages import Stages
 from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
-from mlconform.implementations.scoring import metrics_of, read_scores, require_marks
 from mlconform.options import RunOptions
 from mlconform.records import Finding, Gpu, Prediction, Stage
 
@@ -135,10 +134,7 @@ class Mlc(Implementation[MlcSettings]):
 
     def accuracy(self, job: Job) -> Path:
         results = self._stages.run_loadgen(job, "accuracy")
-        printed = "\n".join(read_text(path, limit_mib=64) for path in results.rglob("accuracy.txt"))
-        model, high_accuracy = job.cell.model, self.settings.high_accuracy
-        scores = read_scores(printed, metrics_of(model))
-        job.notes += require_marks(scores, results, model, high_accuracy=high_accuracy, source="accuracy.txt")
+        job.notes.append(require_accuracy(results, job.cell.model, self.settings.high_accuracy))
         return results
 
     def close(self) -> None:

@@ -8,6 +8,7 @@ from mlconform.catalog.memory import weights_gib
 from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure, suggest
 from mlconform.execution.container import Containers, Mount
+from mlconform.implementations.data_sets import require_whole_data_set
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.nvidia import config_checks, gating, results, setup_checks
 from mlconform.implementations.nvidia.artifacts import artifacts
@@ -200,10 +201,11 @@ class Nvidia(Implementation[NvidiaSettings]):
         except StageFailure as failure:
             # From v5.1, make fails when a score is too low. The score is then the better reason.
             metadata = results.read_metadata(job.work_dir)
-            if failure.category is None and results.scores_in(metadata, job.cell.model):
-                results.judge_accuracy(make.workload, metadata, job.work_dir)
+            if failure.category is None and results.scores_in(metadata):
+                results.judge_accuracy(make.workload, metadata)
             raise
-        job.notes += results.judge_accuracy(make.workload, self._read_results(make), job.work_dir)
+        job.notes += results.judge_accuracy(make.workload, self._read_results(make))
+        require_whole_data_set(job.work_dir, job.cell.model)
         return job.work_dir
 
     def close(self) -> None:

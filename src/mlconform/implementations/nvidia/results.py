@@ -10,7 +10,7 @@ from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import read_text
 from mlconform.implementations.nvidia.workload import Workload
-from mlconform.implementations.scoring import metrics_of, require_marks
+from mlconform.implementations.scoring import metrics_of, require_every_score, require_marks
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
@@ -40,26 +40,19 @@ def require_target(workload: Workload, metadata: dict[str, Any]) -> None:
         )
 
 
-def scores_in(metadata: dict[str, Any], model: str) -> dict[str, float]:
+def scores_in(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
     entries = metadata.get("accuracy")
     entries = entries if isinstance(entries, list) else []
-    given = {
-        str(entry.get("name")).lower(): entry.get("value") for entry in entries if isinstance(entry, dict)
-    }
-    values = {metric: given.get(metric.lower()) for metric in metrics_of(model)}
-    return {name: v for name, v in values.items() if isinstance(v, int | float) and not isinstance(v, bool)}
+    return {str(entry.get("name")).lower(): entry for entry in entries if isinstance(entry, dict)}
 
 
-def judge_accuracy(workload: Workload, metadata: dict[str, Any], results: Path) -> list[str]:
-    """The scores, in words."""
-    model = workload.cell.model
-    lines = require_marks(
-        scores_in(metadata, model),
-        results,
-        model,
-        high_accuracy=workload.high_accuracy,
-        source="metadata.json",
-    )
+def judge_accuracy(workload: Workload, metadata: dict[str, Any]) -> list[str]:
+    """The scores, in words. Up to v5.0, upstream exits with 0 however low they are."""
+    model, given = workload.cell.model, scores_in(metadata)
+    values = {metric: given.get(metric.lower(), {}).get("value") for metric in metrics_of(model)}
+    scores = {name: v for name, v in values.items() if isinstance(v, int | float) and not isinstance(v, bool)}
+    require_every_score(scores, model, "metadata.json")
+    lines = require_marks(scores, model, high_accuracy=workload.high_accuracy)
     if metadata.get("accuracy_pass") is False:
         raise StageFailure(
             f"The release's own check failed: {str(metadata.get('summary_string', ''))[:300]}",

@@ -84,4 +84,5 @@ STAGE = StageDefinition(
     retry_from="harness",
     is_added=lambda impl, cell: True,
     timed_as="harness",
+    part_of="harness",
 )

@@ -125,5 +125,6 @@ STAGE = StageDefinition(
     retry_from="compliance",
     is_added=_is_added,
     timed_as="harness",
+    part_of="harness",
     most_runs=5,
 )

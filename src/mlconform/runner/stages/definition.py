@@ -20,4 +20,5 @@ class StageDefinition:
     # Whether a cell has this stage although its kind does not list it.
     is_added: Callable[[Implementation[Any], Cell], bool] = lambda impl, cell: False
     timed_as: Stage | None = None  # The stage whose deadline it takes, if kinds do not know of it.
+    part_of: Stage | None = None  # Its tests also have that stage's marker.
     most_runs: int = 1  # Each has that deadline.
