@@ -5,6 +5,7 @@ from functools import partial
 
 from mlconform.errors import StageFailure
 from mlconform.implementations.job import Job
+from mlconform.loadgen.logs import ACCURACY
 from mlconform.records import CellRecord, Proof, StageRecord
 from mlconform.runner.stages.definition import StageDefinition
 from mlconform.runner.state import RunState
@@ -39,6 +40,7 @@ def _judge(work: CellWork, job: Job) -> None:
     from mlconform.answers import judgement, scenarios  # They import NumPy, which planning does not need.
 
     result, form = work.results["harness"], work.answer_format
+    job.log.note(f"Judging the answers in {result.folder.relative_to(job.run_dir) / ACCURACY}")
     found = judgement.judge(result.folder, result.detail, result.load.issued_samples, form)
     flaw, summary = found.flaw, found.summary(form)
     if flaw is None:
