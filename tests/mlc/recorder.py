@@ -6,9 +6,12 @@ and puts the logs under LOG_DIR.
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+MODEL = runpy.run_path(str(Path(__file__).parents[1] / "support" / "model.py"))
 
 
 def run_harness(flags, is_new):
@@ -19,6 +22,7 @@ def run_harness(flags, is_new):
     if is_new:
         settings.min_duration_ms = int(flags["min_duration"])
         settings.min_query_count = int(flags["min_query_count"])
+        settings.max_duration_ms = int(flags.get("max_duration", 0))
     else:
         settings.FromConfig(flags["user_conf_path"], model, scenario)
     settings.scenario, settings.mode = getattr(lg.TestScenario, scenario), lg.TestMode.PerformanceOnly
@@ -32,8 +36,9 @@ def run_harness(flags, is_new):
     logging.log_output.outdir, logging.enable_trace = str(logs), False
 
     def answer(samples):
-        lg.QuerySamplesComplete([lg.QuerySampleResponse(sample.id, 0, 0) for sample in samples])
+        MODEL["respond"](lg, settings, samples, [MODEL["answer_to"](model, s.index) for s in samples])
 
+    MODEL["use_gpus"]()
     library = lg.ConstructQSL(64, 64, lambda _: None, lambda _: None)
     lg.StartTestWithLogSettings(lg.ConstructSUT(answer, lambda: None), library, settings, logging)
 

@@ -85,6 +85,8 @@ class TestTheReference:
 
         assert result.statuses == {f"m-resnet50-{scenario}-cpu": "pass" for scenario in SCENARIOS}, result.out
         assert {cell["loadgen"]["queries"] for cell in result.cells} == {8}
+        assert {cell["stages"]["answers"]["status"] for cell in result.cells} == {"pass"}
+        assert all("echo max_duration" in str(cell["stages"]["harness"]["proofs"]) for cell in result.cells)
         assert mlconform("doctor", "--gpu=cpu", "--json").json["findings"] == []
 
     def test_does_not_pass_a_gpu_cell_on_the_cpu(self, conform, gpus, tmp_path_factory, data):
@@ -100,7 +102,7 @@ class TestTheReference:
         env = {"MLC_MLPERF_CUSTOM_MODEL_PATH": str(data / "resnet50_v1.onnx")}
         result = conform(*CELL, lab=real.lab(implementation="reference", args=args, env=env))
 
-        assert (result.cell["status"], result.cell["category"]) == ("error", "dependency"), result.out
+        assert (result.cell["status"], result.cell["category"]) == ("error", "cpu-fallback"), result.out
         assert "falls back to CPUExecutionProvider" in result.cell["reason"]
 
 
@@ -125,6 +127,8 @@ class TestNvidiaWithARecorderForMake:
             assert result.ret == 0, result.out
             assert len(nvidia.made("generate_engines")) == len(nvidia.made("run_harness")) == number
             assert "make generate_engines" not in result.log("harness")
+            assert "echo max_duration" in str(result.cell["stages"]["harness"]["proofs"])
+            assert (result.cell["stages"]["answers"]["status"] == "pass") == (release < "v5.1")
 
         for call in (nvidia.made("generate_engines")[-1], nvidia.made("run_harness")[-1]):
             assert (call["CUDA_VISIBLE_DEVICES"], call["EXTERNAL_USER"]) == (nvidia.gpu, "1")

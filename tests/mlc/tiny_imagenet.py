@@ -40,7 +40,10 @@ def main(folder):
     for kind in ("images", "preprocessed"):
         (folder / kind).mkdir()
     for name in names:
-        cv2.imwrite(str(folder / "images" / name), random.integers(0, 255, (256, 256, 3), dtype="uint8"))
+        # One colour each. Noise would average to grey, and the model would give every image one label.
+        cv2.imwrite(
+            str(folder / "images" / name), np.full((256, 256, 3), random.integers(0, 255, 3), "uint8")
+        )
         np.save(folder / "preprocessed" / f"{name}.npy", random.normal(size=(3, 224, 224)).astype("float32"))
     labels = folder / "images" / "val_map.txt"
     labels.write_text("".join(f"{name} {label}\n" for label, name in enumerate(names)))

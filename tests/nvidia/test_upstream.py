@@ -51,6 +51,8 @@ def test_printed_configs_reach_a_passing_harness_in_every_scenario(upstream, con
 
     assert [cell["status"] for cell in run.cells] == ["pass"] * 4, run.out
     assert [cell["loadgen"]["queries"] for cell in run.cells] == [11] * 4
+    assert all("echo max_duration" in str(cell["stages"]["harness"]["proofs"]) for cell in run.cells)
+    assert {cell["stages"]["answers"]["status"] == "pass" for cell in run.cells} == {upstream.is_legacy}
     assert not [note for cell in run.cells for note in cell["loadgen"]["notes"] if "we asked" in note]
     assert len(list(upstream.root.glob("build/engines/lab/*/*/*b8*.plan"))) == 4
     assert run.report["run"]["hosts"][0]["implementations"]["up"]["tensorrt"] == "0.0.stand-in"
