@@ -162,3 +162,51 @@ def test_subfolders_find_the_cell_and_the_lab_file(project, monkeypatch, start, 
 def test_outside_suites_the_fixture_says_where_to_go(project):
     project.makepyfile(**{"other/test_lost": "def test_harness(cell): pass"})
     project.runpytest_subprocess("other").stdout.fnmatch_lines(["*below a folder named `suites`*"])
+
+
+@pytest.mark.parametrize("flag", ["--rerun-failed", "--resume"])
+def test_a_run_keeps_its_tests_in_another_working_folder(conform, add, tmp_path_factory, flag):
+    add("def test_mine(cell): assert False, 'still wrong'")
+    first = conform("-x", lab=lab_entry(scenarios=["Offline", "Server"]))
+    conform.folder = tmp_path_factory.mktemp("elsewhere")
+    again = conform(f"{flag}={first.run_dir}")
+    assert ["still wrong" in cell["reason"] for cell in again.cells] == [True, True]
+    assert f"--suites={first.run_dir.parent / 'suites'}" in again.cells[0]["rerun"]
+
+
+def test_a_failed_test_that_is_gone_leaves_its_cell_failed(conform, add):
+    add("def test_mine(cell): assert False")
+    first = conform(lab=lab_entry())
+    add("def test_mine(cell): assert cell")
+    assert conform(f"--rerun-failed={first.run_dir}").ret == 0
+    add("")
+    again = conform(f"--rerun-failed={first.run_dir}")
+    assert (again.ret, again.cell["status"]) == (1, "error")
+    assert "this run does not have it" in again.cell["reason"]
+
+
+@pytest.mark.parametrize(("start", "flags"), [("suites", []), ("work", ["--lab=../lab.toml"])])
+def test_the_tests_beside_the_lab_file_are_found(conform, add, tmp_path, start, flags):
+    add("def test_mine(cell): assert False")
+    (tmp_path / "lab.toml").write_text(lab_entry())
+    conform.folder = tmp_path / start
+    conform.folder.mkdir(exist_ok=True)
+    assert list(checks_of(conform(*flags).cell).values()) == ["fail"]
+
+
+def test_a_lab_file_above_that_is_not_used_is_named(conform, tmp_path):
+    (tmp_path / "lab.toml").write_text(lab_entry())
+    conform.folder = tmp_path / "work"
+    conform.folder.mkdir()
+    [warning] = conform("-m", "gptj and offline and preflight").report["run"]["warnings"]
+    assert f"--lab={tmp_path / 'lab.toml'}" in warning
+
+
+@WITH_AND_WITHOUT_WORKERS
+def test_files_may_be_named_like_ours_and_a_copy_of_ours_runs_once(conform, tmp_path, workers):
+    shutil.copytree(CHECKOUT / "suites", tmp_path / "suites", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "suites/more").mkdir()
+    (tmp_path / "suites/more/test_conformance.py").write_text("def test_harness(cell): assert False")
+    cell = conform(*workers, lab=lab_entry()).cell
+    assert list(checks_of(cell).values()) == ["fail"]
+    assert cell["stages"]["answers"]["status"] == "pass"

@@ -109,3 +109,30 @@ def test_a_log_reads_back_whole_or_is_refused(tmp_path_factory, answers, encodin
     log.write_text(text[:-cut], encoding)
     with pytest.raises(InputError, match="cut off"):
         list(logged_answers(log))
+
+
+@given(seed=seeds, lead=st.integers(1, 2))
+def test_start_tokens_do_not_hide_random_answers(seed, lead):
+    answers = np.random.default_rng(seed).permutation(32000)[:160].reshape(8, 20).astype("int32")
+    answers[:, :lead] = 128000
+    assert flaw_in("llama3.1-8b", answers[SAMPLES]) is None
+    assert flaw_in("llama3.1-8b", answers).wanted == f"the same first {lead + 1} tokens"
+
+
+@pytest.mark.parametrize(
+    ("model", "length", "number_type", "is_sound"),
+    [("bert", 768, "float32", False), ("gptj", 40, "int32", False), ("3d-unet", 1000, "uint8", True)],
+)
+def test_the_end_of_a_batch_left_at_zero(model, length, number_type, is_sound):
+    answers = np.random.default_rng(0).integers(1, 3, (4, length)).astype(number_type)
+    answers[2:] = 0
+    flaw = flaw_in(model, answers[SAMPLES])
+    assert flaw is None if is_sound else "Samples 2, 3 all got nothing but zeros" in flaw.observed
+
+
+def test_a_near_tie_may_change_one_label_but_not_two():
+    labels = np.array([[10 * sample] for sample in SAMPLES], "int32")
+    labels[7] += 1
+    assert flaw_in("resnet50", labels) is None
+    labels[6] += 1
+    assert flaw_in("resnet50", labels).wanted == "the same label"

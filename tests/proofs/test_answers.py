@@ -131,3 +131,19 @@ def test_a_retry_runs_the_harness_again(conform, tmp_path):
 def test_a_log_that_lacks_answers_fails(conform):
     empties = "import atexit; atexit.register((log_dir / 'mlperf_log_accuracy.json').write_text, '[]')"
     assert "holds 0 answers" in conform(lab=entry("bert", empties)).cell["reason"]
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "why"),
+    [
+        ("bert", ["--queries=7"], "no sample came twice"),
+        ("gpt-oss-120b", [], "how far this model's may differ"),
+    ],
+)
+def test_where_random_answers_cannot_show_the_cell_says_so(conform, model, flags, why):
+    result = conform(*flags, lab=entry(model, "reply = lambda n: right(random.randrange(10**9))"))
+    [lacking] = result.cell["unproven"]
+    assert lacking.startswith("repeats not compared")
+    assert why in lacking
+    assert "without every proof" in result.out
+    assert "the repeats" not in result.log("answers")

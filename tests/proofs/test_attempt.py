@@ -61,11 +61,13 @@ def test_a_harness_may_live_in_another_zone(conform, habit):
         ("build.log", "Building...", "fail"),
         ("stdout.txt", "Building...", "fail"),
         ("a.out", "\x7fELF\0", "pass"),
+        ("buildlog", "done", "fail"),
+        ("logs/trtexec", "done", "fail"),
         ("catalog.txt", "weights", "pass"),
     ],
 )
 def test_a_build_that_leaves_only_its_log_is_no_engine(conform, name, content, status):
-    build = f"(engine_dir / {name!r}).write_text({content!r}); sys.exit()"
+    build = f"(engine_dir / 'logs').mkdir(); (engine_dir / {name!r}).write_text({content!r}); sys.exit()"
     cell = conform("-m", "build", lab=lab_entry(build=build)).cell
     assert cell["status"] == status
     assert ("only its log" in cell["reason"]) == (status == "fail")

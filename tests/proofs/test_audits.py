@@ -132,3 +132,15 @@ def test_the_command_holds_a_test06_folder_to_its_rules(mlconform, tmp_path, cou
     (folder / "mlperf_log_accuracy.json").write_text(json.dumps([answer]))
     result = mlconform("loadgen", folder.parent, "--json")
     assert (result.ret, result.json["audit"]) == (status, "TEST06")
+
+
+def test_answers_that_change_places_in_a_batch_fail_without_another_scenario(conform):
+    reverses = "issue = lambda some: respond(lg, settings, some, [right(s.index) for s in reversed(some)])"
+    cell = conform("--compliance", lab=entry(reverses, models=["bert"])).cell
+    assert (cell["status"], audits(cell)) == ("fail", {"TEST01": "broken"})
+
+
+@pytest.mark.parametrize("score", ["nan", "NaN", "inf", "-80"])
+def test_a_score_that_is_no_score_fails(conform, score):
+    cell = conform("--full-accuracy", lab=entry(verify=verify(f"print('accuracy={score}%')"))).cell
+    assert (cell["status"], cell["category"]) == ("fail", "accuracy")

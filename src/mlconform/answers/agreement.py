@@ -57,6 +57,8 @@ def flaws_within(sketches: Sequence[Sketch], form: AnswerFormat) -> Iterator[Fla
     enough = len(firsts) >= form.distinct
     if enough and len({sketch.digest for sketch in sketches}) == 1:
         yield _constant(firsts, "the same answer")
+    if len(blank := {sketch.sample: sketch for sketch in sketches if _is_blank(sketch, form)}) > 1:
+        yield _constant(list(blank.values()), "nothing but zeros")
     yield from _disagreements(repeats, sketches, form, ("at first", "later"), one_engine=True)
     if enough and form.kind in ("numbers", "image") and firsts[0].length >= _FEWEST_VALUES_TO_MEASURE_NOISE:
         noise = max((_distance(*pair) for pair in repeats), default=0.0)
@@ -75,6 +77,13 @@ def flaws_between(
     """Between two runs, which `names` place: "in Offline"."""
     pairs = pairs_between(earlier, later)
     yield from _disagreements(pairs, [*earlier, *later], form, names, one_engine=one_engine)
+
+
+def _is_blank(sketch: Sketch, form: AnswerFormat) -> bool:
+    """As a buffer is that nothing was written to, or the tokens that NaN logits choose."""
+    fewest = {"tokens": _FEWEST_TOKENS_TO_BE_ANOTHERS, "numbers": _FEWEST_VALUES_TO_MEASURE_NOISE}
+    is_a_mask = form.types == ("uint8",)  # It may rightly be all background.
+    return not is_a_mask and len(sketch.values) >= fewest.get(form.kind, math.inf) and not sketch.values.any()
 
 
 def _constant(firsts: Sequence[Sketch], how: str) -> Flaw:
@@ -104,18 +113,32 @@ def _disagreements(
             yield Flaw(observed, "each sample's own answer, every time")
     if form.kind == "bytes":  # Nothing says how far two sound ones may differ.
         return
-    apart = [pair for pair in unequal if _are_apart(pair, form)]
+    lead = _shared_lead(everything) if form.kind == "tokens" else 0
+    apart = [pair for pair in unequal if _are_apart(pair, form, lead)]
     wrong, compared = {pair.first.sample for pair in apart}, {pair.first.sample for pair in pairs}
     most = len(wrong) >= 2 and 2 * len(wrong) > len(compared)
-    if most or (wrong and one_engine and form.repeats == "always"):
+    near_ties = 1 if form.kind == "labels" else 0
+    if most or (len(wrong) > near_ties and one_engine and form.repeats == "always"):
         observed = f"{_describe(apart[0], names, form)}; {len(wrong)} of {len(compared)} samples differ so"
-        measure = {"labels": "the same label", "tokens": "the same first token"}
+        measure = {
+            "labels": "the same label",
+            "tokens": f"the same first {lead + 1} tokens" if lead else "the same first token",
+        }
         yield Flaw(observed, measure.get(form.kind, f"the same answer, within {form.tolerance:.0%}"))
 
 
-def _are_apart(pair: Pair, form: AnswerFormat) -> bool:
+def _shared_lead(sketches: Sequence[Sketch]) -> int:
+    """How many start tokens every answer begins with. They say nothing of its sample."""
+    if len({sketch.sample for sketch in sketches}) < 2:
+        return 0
+    counts = range(_MOST_LEADING_TOKENS, 0, -1)
+    return next((n for n in counts if len({sketch.values[:n].tobytes() for sketch in sketches}) == 1), 0)
+
+
+def _are_apart(pair: Pair, form: AnswerFormat, lead: int) -> bool:
     if form.kind in ("labels", "tokens"):
-        first, second = (sketch.values[: _MOST_LEADING_TOKENS + _TOKENS_TO_ALIGN].tolist() for sketch in pair)
+        start = slice(lead, lead + _MOST_LEADING_TOKENS + _TOKENS_TO_ALIGN)
+        first, second = (sketch.values[start].tolist() for sketch in pair)
         return first[:1] != second[:1] and not (_is_led_in(first, second) or _is_led_in(second, first))
     return _distance(*pair, same_length=form.kind != "boxes") > form.tolerance
 

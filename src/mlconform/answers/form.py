@@ -32,7 +32,10 @@ class Flaw(NamedTuple):
 
 
 def shown(values: Values) -> str:
-    head = ", ".join(f"{value:.6g}" for value in values[:_VALUES_SHOWN].tolist())
+    head = ", ".join(
+        f"{value:.6g}" if isinstance(value, float) else str(value)
+        for value in values[:_VALUES_SHOWN].tolist()
+    )
     return f"[{head}{', ...' if len(values) > _VALUES_SHOWN else ''}]"
 
 
@@ -147,11 +150,16 @@ def _outside(bounds: tuple[float, float], values: Values, subject: str, noun: st
 
 def _box_flaws(answer: LoggedAnswer, rows: Values, subject: str, form: AnswerFormat) -> Iterator[Flaw]:
     indices = rows[:, BOX_INDEX]
-    yield from _first(indices != answer.sample, indices, subject, f"the index {answer.sample} in every box")
-    yield from _outside(_CORNER_RANGE, rows[:, BOX_CORNERS].ravel(), subject, "corners")
-    yield from _outside((0, 1), rows[:, BOX_SCORE], subject, "scores")
-    if form.range:
-        yield from _outside(form.range, rows[:, BOX_CLASS], subject, "classes")
+    wanted = f"the index {answer.sample} in every box"
+    yield from _first(indices != answer.sample, indices, f"{subject} among its boxes' indices", wanted)
+    columns = {
+        "corners": (rows[:, BOX_CORNERS].ravel(), _CORNER_RANGE),
+        "scores": (rows[:, BOX_SCORE], (0, 1)),
+        "classes": (rows[:, BOX_CLASS], form.range),
+    }
+    for noun, (values, bounds) in columns.items():
+        if bounds:
+            yield from _outside(bounds, values, f"{subject} among its boxes' {noun}", noun)
 
 
 def _token_flaws(

@@ -19,12 +19,24 @@ class Judgement:
 
     def summary(self, form: AnswerFormat) -> str:
         samples = len({sketch.sample for sketch in self.sketches})
-        repeats = "the repeats agree" if samples < len(self.sketches) else "no sample came twice"
+        alike = "begin alike" if form.kind == "tokens" and self._repeats_differ() else "agree"
+        repeats = "" if self.why_repeats_show_nothing(form) else f"; the repeats {alike}"
         varied = "differ by sample" if samples >= form.distinct else "are too few to differ by sample"
         return (
             f"{len(self.sketches)} answer(s) to {samples} sample(s) are well-formed {self.number_type} and "
-            f"{varied}; {repeats}."
+            f"{varied}{repeats}."
         )
+
+    def why_repeats_show_nothing(self, form: AnswerFormat) -> str:
+        """Where they do not, random answers would have passed."""
+        if not agreement.repeats_in(self.sketches):
+            return "no sample came twice. With 8 queries, and no `loaded_samples`, each does."
+        if self._repeats_differ() and (form.repeats == "never" or form.kind == "bytes"):
+            return "a sample got different answers, and nothing says how far this model's may differ."
+        return ""
+
+    def _repeats_differ(self) -> bool:
+        return any(first.digest != second.digest for first, second in agreement.repeats_in(self.sketches))
 
 
 def read(folder: Path, form: AnswerFormat, only: set[int] | None = None) -> Judgement:

@@ -8,4 +8,4 @@ from mlconform.plugin.configuration import packaged_arguments
 
 
 def run_pytest(arguments: Sequence[str]) -> int:
-    return int(pytest.main([*arguments, *packaged_arguments()]))
+    return int(pytest.main([*arguments, *packaged_arguments(arguments)]))

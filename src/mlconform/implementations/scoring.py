@@ -1,5 +1,6 @@
 """Holds the scores of an accuracy run to MLPerf's marks. Most tools exit with 0 however low they are."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -15,6 +16,7 @@ _LABELS = {
     "gsm8k_accuracy": "gsm8k",
     "mbxp_accuracy": "mbxp",
 }
+_FIGURE = r"-?(?:\d{1,12}(?:\.\d+)?(?:e-\d+)?|(?:nan|inf|infinity)\b)"
 
 
 def read_scores(text: str, metrics: list[str]) -> dict[str, float]:
@@ -22,9 +24,7 @@ def read_scores(text: str, metrics: list[str]) -> dict[str, float]:
     scores = {}
     for metric in metrics:
         label = _LABELS.get(metric, re.escape(metric))
-        pattern = (
-            rf"""(?<![\w-])(?:{label})['"]? ?[:=] ?(?:np\.\w+\()?['"]?(\d{{1,12}}(?:\.\d+)?(?:e-\d+)?)"""
-        )
+        pattern = rf"""(?<![\w-])(?:{label})['"]? ?[:=] ?(?:np\.\w+\()?['"]?({_FIGURE})"""
         if figures := re.findall(pattern, text, re.I):
             scores[metric] = float(figures[-1])
     return scores
@@ -50,7 +50,8 @@ def require_marks(scores: Mapping[str, float], model: str, *, high_accuracy: boo
     lines = {
         name: f"{name} is {score:.10g}; MLPerf asks for {marks[name]}." for name, score in scores.items()
     }
-    if missed := [line for name, line in lines.items() if not marks[name].accepts(scores[name])]:
+    met = {name for name, score in scores.items() if math.isfinite(score) and marks[name].accepts(score)}
+    if missed := [line for name, line in lines.items() if name not in met]:
         raise StageFailure(
             " ".join(missed),
             category="accuracy",

@@ -39,7 +39,10 @@ def judge(unique: Detail, same: Detail) -> Proof:
     if unique.text("effective_scenario") == "Offline":
         # All samples are issued at once, and the first is never in a cache. The rest come after it.
         if most - least < max(_LEAST_SPREAD_OF_BATCHES_NS, _LEAST_SPREAD_SHARE * most):
-            reason = "the Offline samples were answered at once, so a cache would not show. Raise --queries."
+            reason = (
+                "the Offline samples were answered at once, so a cache would not show. If the harness "
+                "answers batch by batch, raise --queries. Otherwise test another scenario."
+            )
             return Proof(NAME, "unproven", reason)
         measure, different = "time from the first answer to the last", most - least
         repeated = most_repeated - least_repeated

@@ -1,6 +1,7 @@
 """Makes a test for each cell, marked so that `-m` can choose among them."""
 
 import gc
+import sys
 from collections.abc import Generator, Iterator
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from mlconform.files import write_atomically
 from mlconform.plugin.markers import GPU_ONLY
 from mlconform.plugin.placement import PLACEMENT, Placement, placement_of
 from mlconform.records import PROBE_SCENARIO, SCENARIOS, STAGES, Stage
+from mlconform.resources import data_root
 from mlconform.runner.plan import Plan, PlannedCell
 from mlconform.runner.request import Request
 from mlconform.runner.stages import DEFINITIONS
@@ -33,6 +35,7 @@ class Collection:
         """An xdist worker leaves its placements in `placements_file`: its controller sees only ids."""
         self._earlier = request.earlier
         self._plan = plan
+        self._modules: dict[str, Path] = {}
         self._placements_file = placements_file
         models = {*all_models(), *(planned.cell.model for planned in plan.cells.values())}
         self._marker_families = (models, {scenario.lower() for scenario in SCENARIOS})
@@ -46,6 +49,14 @@ class Collection:
         finally:
             gc.freeze()
             gc.enable()
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        """pytest would refuse a file that is named like one of ours, or like another of the user's."""
+        if isinstance(collector, pytest.Module):
+            name = collector.path.stem
+            if self._modules.get(name, collector.path) != collector.path:
+                sys.modules.pop(name, None)
+            self._modules[name] = collector.path
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if CELL_FIXTURE not in metafunc.fixturenames:
@@ -141,6 +152,9 @@ def _stage_of(test: pytest.Function) -> Stage:
 
 def _is_ours(test: pytest.Function) -> bool:
     """By name, so that a copy of the suites is ours too, and a test that is added to it is not."""
+    theirs = test.config.getoption("mlconform_suites")  # Collected beside ours, not in their place.
+    if theirs and test.path.is_relative_to(theirs) and not test.path.is_relative_to(data_root() / "suites"):
+        return False
     return test.cls is None and test.originalname in _OUR_TESTS.get(test.path.name, ())
 
 

@@ -1,8 +1,10 @@
 """From pytest's options to a request for a run."""
 
 import argparse
+import filecmp
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,18 +28,38 @@ from mlconform.runner.request import Request
 
 # `mlconform run` sets this ini option, so that rerun commands and `reports/` suit the user's own folder.
 PACKAGED_RUN = "mlconform_packaged_run"
+_PACKAGED = f"--override-ini={PACKAGED_RUN}=true"
 
 
-def packaged_arguments() -> list[str]:
+def packaged_arguments(typed: Sequence[str] = ()) -> list[str]:
     """What `mlconform run` adds, so that pytest finds our suites and the user's, and no other settings."""
-    ours, theirs = data_root() / "suites", Path.cwd() / "suites"
-    folders = [ours, theirs] if theirs.is_dir() and not theirs.samefile(ours) else [ours]
-    return [
-        *("-p", "mlconform.plugin", "-c", str(Path(__file__).with_name("pytest.ini"))),
-        *(f"--rootdir={ours.parent}", f"--confcutdir={folders[-1]}"),
-        *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}", "-o", f"{PACKAGED_RUN}=true"),
-        *map(str, folders),
+    ours, theirs = data_root() / "suites", _users_suites(typed)
+    arguments = [
+        *(_PACKAGED, "-p", "mlconform.plugin", "-c", str(Path(__file__).with_name("pytest.ini"))),
+        *(f"--rootdir={ours.parent}", "-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
     ]
+    if theirs is None or theirs.resolve() == ours:
+        return [*arguments, f"--confcutdir={ours}", str(ours)]
+    # A clone holds our own tests too, which need not run twice.
+    copies, _, _ = filecmp.cmpfiles(ours, theirs, [file.name for file in ours.glob("*.py")], shallow=False)
+    arguments += [f"--ignore={theirs / name}" for name in copies]
+    return [*arguments, f"--suites={theirs}", f"--confcutdir={theirs}", str(ours), str(theirs)]
+
+
+def _users_suites(typed: Sequence[str]) -> Path | None:
+    """pytest needs its folders before it reads our flags, so they are read here first."""
+    try:
+        given, _ = flags.among(typed)
+        earlier, _ = _earlier_run(given)
+        values = _restored(earlier, given) | given if earlier else given
+    except (argparse.ArgumentError, InputError):
+        return None  # The run will meet the same error, and report it.
+    if "suites" in values:
+        return Path(values["suites"])
+    here = Path.cwd()
+    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(here, data_root())
+    folders = [here, *[here.parent] * (here.name == "suites"), *([lab_file.parent] if lab_file else [])]
+    return next((folder / "suites" for folder in folders if (folder / "suites").is_dir()), None)
 
 
 def is_conformance_run(config: pytest.Config) -> bool:
@@ -53,11 +75,10 @@ def is_conformance_run(config: pytest.Config) -> bool:
     return False
 
 
-def _nearest_lab_file(config: pytest.Config) -> Path | None:
+def _nearest_lab_file(here: Path, root: Path) -> Path | None:
     """In the working folder, or above it as far as the project's root or the folder that holds `suites`."""
-    here = config.invocation_params.dir
     for folder in (here, *here.parents):
-        in_project = folder.is_relative_to(config.rootpath) or here.is_relative_to(folder / "suites")
+        in_project = folder.is_relative_to(root) or here.is_relative_to(folder / "suites")
         if (folder == here or in_project) and (found := default_lab_file(folder)):
             return found
     return None
@@ -70,8 +91,11 @@ def make_request(config: pytest.Config) -> Request:
     packaged = config.getini(PACKAGED_RUN)
     resumed = earlier if "resume" in given else None
     run_id = resumed.run.id if resumed else new_run_id()
-    reports = (config.invocation_params.dir if packaged else config.rootpath) / "reports"
-    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(config)
+    here = config.invocation_params.dir
+    if not packaged and values.pop("suites", None) and "suites" in given:
+        raise InputError("--suites is for `mlconform run`. Give pytest that folder as an argument.")
+    reports = (here if packaged else config.rootpath) / "reports"
+    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(here, config.rootpath)
     if lab_file:
         values["lab"] = str(lab_file)  # So that a rerun finds it from any folder.
     for flag in ("report_dir", "engine_cache"):
@@ -94,10 +118,12 @@ def make_request(config: pytest.Config) -> Request:
         baselines=[Path(run) for run in values.get("baseline", [])],
         time_budget=values.get("time_budget"),
         program=["mlconform", "run"] if packaged else ["pytest"],
-        typed=[redact(argument) for argument in (typed[: -len(packaged_arguments())] if packaged else typed)],
+        typed=[redact(argument) for argument in (typed[: typed.index(_PACKAGED)] if packaged else typed)],
         arguments=[redact(argument) for argument in flags.to_arguments(values)],
         resuming=resumed is not None,
         earlier=unfinished,
+        # It may be another user's, and a lab file names commands to run.
+        unused_lab_file=None if lab_file else next(filter(None, map(default_lab_file, here.parents)), None),
     )
 
 

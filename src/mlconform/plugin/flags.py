@@ -58,6 +58,7 @@ FLAGS = (
         True,
     ),
     Flag("lab", "the lab file (default: lab.toml, here or above in the project)", "FILE", path),
+    Flag("suites", "mlconform run: your own tests (default: suites, here or by the lab file)", "DIR", path),
     Flag("checkout", "nvidia: the closed/NVIDIA folder", "DIR", path),
     Flag("scratch", "nvidia: MLPERF_SCRATCH_PATH", "DIR", path),
     Flag("size", "builtin: full (default on a GPU) or tiny (default on a CPU)", "SIZE", choice(Size)),
@@ -109,13 +110,19 @@ def to_arguments(values: dict[str, Any]) -> list[str]:
 
 def from_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     """The reverse of `to_arguments`. Raises `argparse.ArgumentError`."""
+    values, unknown = among(arguments)
+    if unknown:
+        raise argparse.ArgumentError(None, f"{unknown[0]} is not a flag of this mlconform")
+    return values
+
+
+def among(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Our flags, and the other arguments. Raises `argparse.ArgumentError`."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for flag in FLAGS:
         flag.add_to(parser.add_argument)
-    namespace, unknown = parser.parse_known_args(arguments)
-    if unknown:
-        raise argparse.ArgumentError(None, f"{unknown[0]} is not a flag of this mlconform")
-    return given_values(namespace)
+    namespace, others = parser.parse_known_args(arguments)
+    return given_values(namespace), others
 
 
 def split_names(values: Sequence[str]) -> list[str]:

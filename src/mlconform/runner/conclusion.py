@@ -8,7 +8,7 @@ from mlconform.records import PROBE_SCENARIO, CellRecord, failed_checks, failed_
 
 UNFINISHED = "The run ended before this cell did."
 
-_LACKING = {"answers": "answers not checked", "gpu": "GPU use not proven"}
+_LACKING = {"answers": "answers not checked", "gpu": "GPU use not proven", "repeats": "repeats not compared"}
 
 
 def conclude(record: CellRecord, known_failures: Sequence[KnownFailure]) -> None:

@@ -13,7 +13,7 @@ from mlconform.runner.gpu_errors import first_swallowed
 
 # File times come from a clock that ticks coarsely, and some file systems keep whole seconds only.
 _CLOCK_TICK_SECONDS, _COARSE_CLOCK_SECONDS = 0.02, 2.0
-_LOG_NAME = re.compile(r"(.*[._-])?(logs?|out|err|stdout|stderr|output|console)(\.txt|\.\d+)?", re.I)
+_LOG_NAME = re.compile(r"(.*[._-]|build)?(logs?|out|err|stdout|stderr|output|console)(\.txt|\.\d+)?", re.I)
 _GPU_ERROR_FIXES: dict[Category, str] = {
     "gpu-memory": "Lower the batch size, or find one that fits with --fit-batch.",
     "unsupported-arch": "Build the harness and its libraries for this GPU's SM.",
@@ -51,7 +51,8 @@ def require_fresh_engine(returned: Sequence[Path], job: Job, began: float) -> li
 
 
 def _is_log(file: Path, job: Job) -> bool:
-    if not _LOG_NAME.fullmatch(file.name):
+    in_log_folder = file.parent != job.engine_dir and file.parent.name.lower() in ("log", "logs")
+    if not (in_log_folder or _LOG_NAME.fullmatch(file.name)):
         return False
     with file.open("rb") as stream:
         return file == job.log.path or b"\0" not in stream.read(4096)  # `a.out` is a program.

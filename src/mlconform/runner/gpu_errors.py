@@ -92,11 +92,15 @@ _TRYING_KERNELS = _any_of(
 _RECOVERY = _any_of(
     r"\bretr(?:y|ying|ied)\b|trying again|\b(?:reducing|halving|lowering|splitting) (?:the )?batch",
     r"\bfall(?:ing|s)? ?back to\b|\brecovered\b",
+    r"\b(?:trying|probing|switching to|continuing with) (?:an? )?(?:smaller )?batch",
 )
 _GIVING_UP = _any_of(
     r"\b(?:to|on|using) (?:the )?CPU|\b(?:skipp|dropp)\w+ (?:th\w+ )?(?:quer|sample|batch|request)",
     r"\breturning\b|\bgiving up\b|\bignor(?:ed|ing)\b|\b(?:no|not|without) retr",
+    r"\bretr\w+ (?:also |has |have |was |were )?(?:failed|exhausted|exceeded)|\bafter \d+ retries",
 )
+# What a folder or script is called, such as /opt/autotune or retry.py, excuses nothing.
+_PATH = re.compile(r"(?<![\w./-])(?:[\w.-]*/[\w./-]*|[\w.-]+\.(?:py|sh)\b)")
 # A level as loggers print it, which a path or a name cannot be mistaken for.
 _WARNING_LEVEL = re.compile(
     r"\[[WV]\]|\[W[:\s\d]|^W\d{4} |: W \w+/|\b[A-Z]\w+Warning: "
@@ -116,13 +120,14 @@ def first_swallowed(log: Path) -> GpuError | None:
     for number, line in _lines_of_interest(log):
         if pending and number > pending.evidence.line + _LINES_TO_RECOVER_IN:
             return pending
-        if pending and (_TRYING_KERNELS.search(line) or _recovers(line)):
+        words = _without_paths(line)
+        if pending and (_TRYING_KERNELS.search(words) or _recovers(words)):
             pending = None
-        if _NOT_OF_THE_RUN.search(line) or _TRYING_KERNELS.search(line):
+        if _NOT_OF_THE_RUN.search(words) or _TRYING_KERNELS.search(words):
             continue
-        refusal = next(((name, found) for name, words in _REFUSALS if (found := words.search(line))), None)
+        refusal = next(((name, found) for name, signs in _REFUSALS if (found := signs.search(line))), None)
         error = GpuError(refusal[0] if refusal else "unknown", Evidence(number, line.strip()))
-        if (found := _EXECUTION.search(line)) and not _ADVICE.search(line[: found.start()]):
+        if (found := _EXECUTION.search(line)) and not _ADVICE.search(words[: found.start()]):
             return error
         if refusal and not _is_handled(line, refusal[1]):
             pending = pending or error
@@ -130,9 +135,16 @@ def first_swallowed(log: Path) -> GpuError | None:
 
 
 def _is_handled(line: str, error: re.Match[str]) -> bool:
-    if _ADVICE.search(line[: error.start()]) or _ADVICE.search(error[0]) or _recovers(line):
+    words = _without_paths(line)
+    before, within = words[: error.start()], words[error.start() : error.end()]
+    if _ADVICE.search(before) or _ADVICE.search(within) or _recovers(words):
         return True
-    return bool(_WARNING_LEVEL.search(line[: error.end()])) and not _GIVING_UP.search(line)
+    return bool(_WARNING_LEVEL.search(line[: error.end()])) and not _GIVING_UP.search(words)
+
+
+def _without_paths(line: str) -> str:
+    """Of the same length, so that a place in one is the same place in the other."""
+    return _PATH.sub(lambda path: " " * len(path[0]), line)
 
 
 def _recovers(line: str) -> bool:

@@ -68,7 +68,7 @@ class PlannedCell:
             attempts=list(earlier.attempts) if earlier else [],
             run_started=timestamp(request.started) if request.resuming else "",
             warnings=[*self._forced(), *self._idle_flags()],
-            checks=[Check(id=check, status="not-run") for check in checks if not self.settled],
+            checks=[] if self.settled else _checks(checks, (request.earlier or {}).get(self.id)),
             stages={stage: StageRecord(status=outcome.status) for stage in stages},
             deselected=[stage for stage in self.stages if stage not in stages],
             variant={name: redact(value) for name, value in self.impl.variant(self.cell).items()},
@@ -114,6 +114,20 @@ class PlannedCell:
         gpu = [f"--gpu={spelling}"] if spelling else []
         others = [flag for flag in request.arguments if not flag.startswith(_CHOOSING_FLAGS)]
         return shlex.join([*request.program, "-m", expression, f"--impl={self.impl.name}", *gpu, *others])
+
+
+def _checks(collected: Sequence[str], earlier: CellRecord | None) -> list[Check]:
+    """A cell does not come to pass by going without the test that it failed, or had yet to run."""
+    # pytest's ids begin with that folder's name, and those of `mlconform run` do not.
+    names = {name.removeprefix("suites/") for name in collected}
+    reason = (
+        "It did not pass in the earlier run, and this run does not have it. If it is gone, start a new run."
+    )
+    return [Check(id=name, status="not-run") for name in collected] + [
+        Check(id=check.id, status="fail", reason=reason)
+        for check in (earlier.checks if earlier else ())
+        if check.status in ("fail", "not-run") and check.id.removeprefix("suites/") not in names
+    ]
 
 
 @dataclass(frozen=True)

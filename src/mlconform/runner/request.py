@@ -31,6 +31,7 @@ class Request(Struct, frozen=True, kw_only=True):
     resuming: bool = False
     # With --resume and --rerun-failed: the only cells to run, by id, as the earlier run left them.
     earlier: dict[str, CellRecord] | None = None
+    unused_lab_file: Path | None = None  # Above the working folder, and outside the project.
 
 
 def timestamp(seconds: float | None) -> str:

@@ -163,6 +163,8 @@ def _gone(earlier: CellRecord) -> CellRecord:
 
 def _warnings(request: Request, lab: Lab, plan: Plan) -> list[str]:
     warnings = list(request.inventory.unreachable.values())
+    if unused := request.unused_lab_file:
+        warnings.append(f"The lab file above the working folder was not used. For that, pass --lab={unused}.")
     if request.inventory.hidden and any(target.by_default for target in plan.targets):
         warnings.append("CUDA_VISIBLE_DEVICES hides every GPU of this host, so the run is on the CPU.")
     if idle := idle_builtin_flags(request.options, [impl.kind for impl in plan.implementations]):

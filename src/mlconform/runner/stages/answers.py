@@ -17,6 +17,7 @@ _FIX = (
     "Check the weights and precision, and that each query gets its own result, copied to the host before "
     'QuerySamplesComplete. A `command` entry can state the type of its answers, as in answers = "int64".'
 )
+_ONE_CLASS = " If the data set's first samples are all of one class, shuffle it."
 
 
 def _run(work: CellWork) -> StageRecord:
@@ -53,9 +54,11 @@ def _judge(work: CellWork, job: Job) -> None:
             _rerun_with_all_scenarios(work.record)
     if flaw:
         work.prove(Proof(NAME, "broken", f"{flaw.observed}.", flaw.wanted))
-        raise StageFailure(str(flaw), category="accuracy", fix=_FIX)
+        raise StageFailure(str(flaw), category="accuracy", fix=_FIX + _ONE_CLASS * (form.kind == "labels"))
     job.log.note(summary)
     work.prove(Proof(NAME, "held", summary, "well-formed answers that follow their samples"))
+    if reason := found.why_repeats_show_nothing(form):
+        work.prove(Proof("repeats", "unproven", reason))
 
 
 def fail_the_outvoted(cells: Sequence[CellRecord], state: RunState) -> Iterator[CellRecord]:

@@ -66,7 +66,9 @@ def _test01(work: CellWork, job: Job) -> Proof:
     if (accuracy := work.results.get("accuracy")) is None:
         if reason := _why_no_accuracy_run(work, performance):
             return Proof("TEST01", "unproven", reason)
-        load = replace(work.load(), mode="AccuracyOnly", samples=performance.load.samples)
+        # With one more, the samples have other places in a batch, so answers that change places show.
+        samples = min(performance.load.held_samples + 1, _data_set_size(performance))
+        load = replace(work.load(), mode="AccuracyOnly", samples=samples)
         accuracy = run_loadgen(work, further_run(job, "TEST01", load), work.impl.accuracy_mode)
     timed = judgement.read(performance.folder, form).sketches
     untimed = judgement.read(accuracy.folder, form, only={sketch.sample for sketch in timed})
