@@ -16,15 +16,17 @@ import time
 from pathlib import Path
 
 from mlconform.catalog.models import all_models
-from mlconform.loadgen.settings import DEFAULT_QUERIES, Load
+from mlconform.loadgen.settings import DEFAULT_QUERIES, Load, new_stamp
 from tests.support import harness
 from tests.support.suite import MLCONFORM
 
-STAGES_PER_CELL = 3
-# Replays a real LoadGen result with the present time in it, so that LoadGen's own time is left out.
+TESTS_PER_CELL = 5
+RECORDED_STAMP = new_stamp()
+# Replays a real LoadGen result with this attempt's stamp in it, so that LoadGen's own time is left out.
 REPLAY = (
-    'cp mlperf_log_summary.txt "$1"; now=$(date -u +%FT%TZ); '
-    'sed "/test_datetime/s/20[0-9T:-]*Z/$now/" mlperf_log_detail.txt > "$1/mlperf_log_detail.txt"'
+    'cp mlperf_log_summary.txt mlperf_log_accuracy.json "$1"; '
+    'stamp=$(sed -n "s/.*max_duration = //p" "$2"); '
+    f'sed "s/{RECORDED_STAMP}/$stamp/" mlperf_log_detail.txt > "$1/mlperf_log_detail.txt"'
 )
 REFRAME_TEST = """
 import reframe as rfm, reframe.utility.sanity as sn
@@ -56,15 +58,14 @@ def measure(argv: list[str], folder: Path, repeats: int) -> tuple[float, float]:
     return statistics.median(seconds), megabytes
 
 
-def ours(folder: Path, cells: int, *flags: str) -> list[str]:
-    models = [name for name, model in all_models().items() if "Offline" in model.scenarios]
+def ours(folder: Path, cells: int, models: list[str], *flags: str) -> list[str]:
     entries = (
         f"""[impl.trivial{start}]
         kind = "command"
         models = {models[: cells - start]}
         scenarios = ["Offline"]
         build = ["sh", "-c", 'echo engine > "$1/engine"', "sh", "{{engine_dir}}"]
-        run = ["sh", "-c", '{REPLAY}', "sh", "{{log_dir}}"]\n"""
+        run = ["sh", "-c", '{REPLAY}', "sh", "{{log_dir}}", "{{user_conf}}"]\n"""
         for start in range(0, cells, len(models))
     )
     (folder / f"lab{cells}.toml").write_text("".join(entries))
@@ -85,7 +86,8 @@ def bare_pytest(folder: Path, tests: int, *flags: str) -> list[str]:
 
 
 def record_loadgen(folder: Path) -> None:
-    (folder / "user.conf").write_text(Load(scenario="Offline", queries=DEFAULT_QUERIES).user_conf())
+    load = Load(scenario="Offline", queries=DEFAULT_QUERIES, stamp=RECORDED_STAMP, logged_answers=1024)
+    (folder / "user.conf").write_text(load.user_conf(loaded_samples=load.repeating()))
     environment = {**os.environ, "HARNESS": "", "CUDA_VISIBLE_DEVICES": ""}
     argv = [sys.executable, harness.__file__, "run", "resnet50", "Offline", "user.conf", "."]
     subprocess.run(argv, cwd=folder, env=environment, check=True)
@@ -107,7 +109,7 @@ def main() -> None:
             print(f"{label:40}{seconds:8.2f} s{megabytes:6.0f} MB", flush=True)
 
         runners = {
-            "mlconform": lambda count: ours(folder, count),
+            "mlconform": lambda count: ours(folder, count, ["resnet50"]),
             "ReFrame": lambda count: reframe(args.reframe, folder, count, "-r"),
             "ReFrame, serial": lambda count: reframe(
                 args.reframe, folder, count, "-r", "--exec-policy=serial"
@@ -120,8 +122,9 @@ def main() -> None:
             )
             print(f"{'each cell: ' + label:40}{(many - one) / args.cells * 1000:8.1f} ms{megabytes:5.0f} MB")
 
-        cells = -(-args.collected // STAGES_PER_CELL)
-        show("collection: mlconform", ours(folder, cells, "--collect-only", "-q"))
+        cells = -(-args.collected // TESTS_PER_CELL)
+        models = [name for name, model in all_models().items() if "Offline" in model.scenarios]
+        show("collection: mlconform", ours(folder, cells, models, "--collect-only", "-q"))
         show("collection: ReFrame", reframe(args.reframe, folder, args.collected, "-l"))
         show("collection: bare pytest", bare_pytest(folder, args.collected, "--collect-only", "-q"))
         show("start-up: mlconform --help", [*MLCONFORM, "--help"], repeats=9)

@@ -137,11 +137,15 @@ def test_a_log_that_lacks_answers_fails(conform):
     ("model", "flags", "why"),
     [
         ("bert", ["--queries=7"], "no sample came twice"),
+        ("gptj", ["--queries=4"], "only one sample came twice"),
         ("gpt-oss-120b", [], "how far this model's may differ"),
     ],
 )
 def test_where_random_answers_cannot_show_the_cell_says_so(conform, model, flags, why):
-    result = conform(*flags, lab=entry(model, "reply = lambda n: right(random.randrange(10**9))"))
+    at_random = "reply = lambda n: right(random.randrange(10**9))"
+    result = conform(
+        *flags, lab=entry(model, at_random, scenarios=["Server" if model == "gptj" else "Offline"])
+    )
     [lacking] = result.cell["unproven"]
     assert lacking.startswith("repeats not compared")
     assert why in lacking

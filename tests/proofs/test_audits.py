@@ -144,3 +144,9 @@ def test_answers_that_change_places_in_a_batch_fail_without_another_scenario(con
 def test_a_score_that_is_no_score_fails(conform, score):
     cell = conform("--full-accuracy", lab=entry(verify=verify(f"print('accuracy={score}%')"))).cell
     assert (cell["status"], cell["category"]) == ("fail", "accuracy")
+
+
+@pytest.mark.parametrize(("keys", "lacking"), [({}, 1), ({"verify": verify("assert log")}, 0)])
+def test_only_judged_accuracy_makes_up_for_a_lack_of_repeats(conform, keys, lacking):
+    cell = conform("--full-accuracy", "--queries=4", lab=entry(**keys)).cell
+    assert (cell["status"], len(cell.get("unproven", []))) == ("pass", lacking)

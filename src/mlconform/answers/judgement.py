@@ -29,10 +29,14 @@ class Judgement:
 
     def why_repeats_show_nothing(self, form: AnswerFormat) -> str:
         """Where they do not, random answers would have passed."""
-        if not agreement.repeats_in(self.sketches):
+        repeated = {pair.first.sample for pair in agreement.repeats_in(self.sketches)}
+        if not repeated:
             return "no sample came twice. With 8 queries, and no `loaded_samples`, each does."
         if self._repeats_differ() and (form.repeats == "never" or form.kind == "bytes"):
             return "a sample got different answers, and nothing says how far this model's may differ."
+        may_be_a_near_tie = form.repeats == "mostly" or form.kind == "labels"
+        if self._repeats_differ() and may_be_a_near_tie and len(repeated) == 1:
+            return "only one sample came twice, and its answers differ, as a near-tie may make them."
         return ""
 
     def _repeats_differ(self) -> bool:

@@ -120,6 +120,7 @@ class CommandHarness(Implementation[CommandSettings]):
             gpu_use_waived=f'{entry} has gpu_use = "unchecked".' if settings.gpu_use == "unchecked" else "",
             accuracy_unscored=f"{entry} has no `{lacking}` command" if lacking else "",
             has_accuracy_mode=bool(settings.accuracy),
+            accuracy_is_judged=bool(settings.verify),
         )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:

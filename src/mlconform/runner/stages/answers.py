@@ -57,7 +57,8 @@ def _judge(work: CellWork, job: Job) -> None:
         raise StageFailure(str(flaw), category="accuracy", fix=_FIX + _ONE_CLASS * (form.kind == "labels"))
     job.log.note(summary)
     work.prove(Proof(NAME, "held", summary, "well-formed answers that follow their samples"))
-    if reason := found.why_repeats_show_nothing(form):
+    is_scored = "accuracy" in work.record.stages and work.terms.accuracy_is_judged
+    if not is_scored and (reason := found.why_repeats_show_nothing(form)):
         work.prove(Proof("repeats", "unproven", reason))
 
 
