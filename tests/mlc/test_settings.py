@@ -132,7 +132,7 @@ def test_versions_name_both_the_engine_and_the_scripts(create, mlc):
         ),
         ("sdxl", "Accuracy Results: {'CLIP_SCORE': 31.75, 'FID_SCORE': '23.48'}", [31.75, 23.48]),
         ("rgat", '{"accuracy": 0.7286, "number_of_samples": 788379}', [0.7286]),
-        ("resnet50", "accuracy=nan%", []),
+        ("resnet50", "accuracy=nanny", []),
     ],
 )
 def test_scores_are_read_as_the_scoring_scripts_print_them(model, text, scores):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from mlconform.catalog.models import find_model
 from mlconform.errors import StageFailure
+from mlconform.records import Category
 
 # What the scoring scripts call a metric, where that is not its name in markers.toml.
 _LABELS = {
@@ -34,11 +35,15 @@ def metrics_of(model: str) -> list[str]:
     return list(find_model(model).marks("99"))
 
 
-def require_every_score(scores: Mapping[str, float], model: str, source: str) -> None:
+def require_every_score(
+    scores: Mapping[str, float], model: str, source: str, category: Category | None = None
+) -> None:
+    """Without a `category`, the stage's log is searched for why the scoring failed."""
     metrics = metrics_of(model)
     if lacking := [name for name in metrics if name not in scores] if metrics else [model]:
         raise StageFailure(
             f"The accuracy run left no score for {', '.join(lacking)} in {source}.",
+            category=category,
             otherwise="accuracy",
             fix="Check the log for the scoring script's error: it needs the original data set.",
         )

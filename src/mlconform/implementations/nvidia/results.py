@@ -51,7 +51,8 @@ def judge_accuracy(workload: Workload, metadata: dict[str, Any]) -> list[str]:
     model, given = workload.cell.model, scores_in(metadata)
     values = {metric: given.get(metric.lower(), {}).get("value") for metric in metrics_of(model)}
     scores = {name: v for name, v in values.items() if isinstance(v, int | float) and not isinstance(v, bool)}
-    require_every_score(scores, model, "metadata.json")
+    # Upstream prints errors and INVALID in sound runs too, so its log would name a false cause.
+    require_every_score(scores, model, "metadata.json", "accuracy")
     lines = require_marks(scores, model, high_accuracy=workload.high_accuracy)
     if metadata.get("accuracy_pass") is False:
         raise StageFailure(
