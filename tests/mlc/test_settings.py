@@ -1,5 +1,7 @@
 """The lab file's keys, the cells that they give, and the command lines."""
 
+import math
+
 import pytest
 
 from mlconform.catalog.gpus import require_gpu
@@ -137,3 +139,7 @@ def test_versions_name_both_the_engine_and_the_scripts(create, mlc):
 )
 def test_scores_are_read_as_the_scoring_scripts_print_them(model, text, scores):
     assert list(read_scores(text, list(all_models()[model].marks())).values()) == scores
+
+
+def test_nan_is_read_so_that_it_can_miss_its_mark():
+    assert math.isnan(read_scores("accuracy=nan%", ["acc"])["acc"])

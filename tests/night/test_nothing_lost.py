@@ -90,6 +90,8 @@ def test_fifty_kills_at_random_moments_lose_no_finished_cell_and_leave_no_proces
         cells = journal.replay().cells
         assert len(cells) == 8
         for cell in cells:
+            if any(f"test_harness[{cell.id}]" in line and "PASSED" in line for line in printed):
+                assert cell.stages["harness"].status == "pass"
             if any(f"test_answers[{cell.id}]" in line and "PASSED" in line for line in printed):
                 assert cell.status == "pass"
             assert cell.status == "not-run" or (cell.status == "pass" and cell.loadgen.queries == 8)

@@ -43,6 +43,10 @@ def pairs_between(earlier: Sequence[Sketch], later: Sequence[Sketch]) -> list[Pa
     return [Pair(firsts[sketch.sample], sketch) for sketch in later if sketch.sample in firsts]
 
 
+def unequal(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.first.digest != pair.second.digest]
+
+
 def first_answers(sketches: Sequence[Sketch]) -> dict[int, Sketch]:
     firsts: dict[int, Sketch] = {}
     for sketch in sketches:
@@ -104,8 +108,8 @@ def _disagreements(
 ) -> Iterator[Flaw]:
     if form.repeats == "never":
         return
-    unequal = [pair for pair in pairs if pair.first.digest != pair.second.digest]
-    for pair in unequal[:_MOST_SAMPLES_COMPARED]:
+    differing = unequal(pairs)
+    for pair in differing[:_MOST_SAMPLES_COMPARED]:
         if (owner := _true_owner(pair, everything, form)) is not None:
             observed = (
                 f"{_describe(pair, names, form)}, and one of these is also the answer to sample {owner}"
@@ -114,7 +118,7 @@ def _disagreements(
     if form.kind == "bytes":  # Nothing says how far two sound ones may differ.
         return
     lead = _shared_lead(everything) if form.kind == "tokens" else 0
-    apart = [pair for pair in unequal if _are_apart(pair, form, lead)]
+    apart = [pair for pair in differing if _are_apart(pair, form, lead)]
     wrong, compared = {pair.first.sample for pair in apart}, {pair.first.sample for pair in pairs}
     most = len(wrong) >= 2 and 2 * len(wrong) > len(compared)
     near_ties = 1 if form.kind == "labels" else 0

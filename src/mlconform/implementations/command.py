@@ -54,9 +54,7 @@ class CommandSettings(ContainerSettings, kw_only=True):
     loaded_samples: _Positive | None = None
     build_timeout: _Seconds | None = None
     run_timeout: _Seconds | None = None
-    answers: Literal[NumberType, "unchecked"] | None = (
-        None  # By default, whichever of the model's types fits.
-    )
+    answers: Literal[NumberType, "unchecked"] | None = None  # By default, the model's type that fits.
     gpu_use: Literal["checked", "unchecked"] = "checked"
     accuracy: _Arguments | None = None
     verify: _Arguments | None = None

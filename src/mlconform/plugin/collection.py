@@ -117,7 +117,7 @@ class Collection:
             if isinstance(placed, Placement):
                 if placed.is_ours and placed.cell is None:  # For a stage that no cell has.
                     continue
-                item.stash[PLACEMENT] = msgspec.structs.replace(placed, test=item.nodeid)
+                item.stash[PLACEMENT] = placed
             kept.append(item)
         return kept
 
@@ -135,7 +135,7 @@ class Collection:
             return positions[placed.cell], STAGES.index(placed.stage), not placed.is_ours, not is_the_stage
 
         items.sort(key=place)
-        for item in items:  # Another plugin may have renamed it.
+        for item in items:  # Only now is its id final, as another plugin may rename it.
             item.stash[PLACEMENT] = msgspec.structs.replace(placement_of(item), test=item.nodeid)
         if self._placements_file:
             write_atomically(

@@ -50,15 +50,15 @@ def _users_suites(typed: Sequence[str]) -> Path | None:
     """pytest needs its folders before it reads our flags, so they are read here first."""
     try:
         given, _ = flags.among(typed)
-        earlier, _ = _earlier_run(given)
-        values = _restored(earlier, given) | given if earlier else given
+        values = _in_effect(given, _earlier_run(given)[0])
     except (argparse.ArgumentError, InputError):
         return None  # The run will meet the same error, and report it.
     if "suites" in values:
         return Path(values["suites"])
     here = Path.cwd()
-    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(here, data_root())
-    folders = [here, *[here.parent] * (here.name == "suites"), *([lab_file.parent] if lab_file else [])]
+    folders = [here, here.parent] if here.name == "suites" else [here]
+    if lab_file := _lab_file(values, here, data_root()):
+        folders.append(lab_file.parent)
     return next((folder / "suites" for folder in folders if (folder / "suites").is_dir()), None)
 
 
@@ -75,8 +75,10 @@ def is_conformance_run(config: pytest.Config) -> bool:
     return False
 
 
-def _nearest_lab_file(here: Path, root: Path) -> Path | None:
-    """In the working folder, or above it as far as the project's root or the folder that holds `suites`."""
+def _lab_file(values: dict[str, Any], here: Path, root: Path) -> Path | None:
+    """The named one, or the nearest up to the project's root or the folder that holds `suites`."""
+    if "lab" in values:
+        return Path(values["lab"])
     for folder in (here, *here.parents):
         in_project = folder.is_relative_to(root) or here.is_relative_to(folder / "suites")
         if (folder == here or in_project) and (found := default_lab_file(folder)):
@@ -87,7 +89,7 @@ def _nearest_lab_file(here: Path, root: Path) -> Path | None:
 def make_request(config: pytest.Config) -> Request:
     given = flags.given_values(config.option)
     earlier, unfinished = _earlier_run(given)
-    values = _restored(earlier, given) | given if earlier else given
+    values = _in_effect(given, earlier)
     packaged = config.getini(PACKAGED_RUN)
     resumed = earlier if "resume" in given else None
     run_id = resumed.run.id if resumed else new_run_id()
@@ -95,7 +97,7 @@ def make_request(config: pytest.Config) -> Request:
     if not packaged and values.pop("suites", None) and "suites" in given:
         raise InputError("--suites is for `mlconform run`. Give pytest that folder as an argument.")
     reports = (here if packaged else config.rootpath) / "reports"
-    lab_file = Path(values["lab"]) if "lab" in values else _nearest_lab_file(here, config.rootpath)
+    lab_file = _lab_file(values, here, config.rootpath)
     if lab_file:
         values["lab"] = str(lab_file)  # So that a rerun finds it from any folder.
     for flag in ("report_dir", "engine_cache"):
@@ -168,6 +170,10 @@ def _earlier_run(given: dict[str, Any]) -> tuple[Report | None, dict[str, CellRe
             f"same machine, pass --host-name={hosts[0]}."
         )
     return report, {cell.id: cell for cell in report.cells if cell.status in statuses and cell.host == host}
+
+
+def _in_effect(given: dict[str, Any], earlier: Report | None) -> dict[str, Any]:
+    return _restored(earlier, given) | given if earlier else given
 
 
 def _restored(earlier: Report, given: dict[str, Any]) -> dict[str, Any]:

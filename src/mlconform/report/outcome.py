@@ -72,13 +72,8 @@ def headline(report: Report, regressed: int = 0) -> str:
     counts = totals(cells)
     passed = counts.get("pass", 0)
     if not counts.keys() & RAN:
-        text = (
-            "No cell ran to an end"
-            if "not-run" in counts
-            else "No cell ran"
-            if report.run.checks
-            else "Nothing ran"
-        )
+        none_began = "No cell ran" if report.run.checks else "Nothing ran"
+        text = "No cell ran to an end" if "not-run" in counts else none_began
     elif troubled := sum(map(needs_attention, cells)):
         text = f"{troubled:,} of {counted(len(cells), 'cell')} need{'s' if troubled == 1 else ''} attention"
     elif passed < len(cells):

@@ -129,13 +129,12 @@ def first_swallowed(log: Path) -> GpuError | None:
         error = GpuError(refusal[0] if refusal else "unknown", Evidence(number, line.strip()))
         if (found := _EXECUTION.search(line)) and not _ADVICE.search(words[: found.start()]):
             return error
-        if refusal and not _is_handled(line, refusal[1]):
+        if refusal and not _is_handled(line, words, refusal[1]):
             pending = pending or error
     return pending
 
 
-def _is_handled(line: str, error: re.Match[str]) -> bool:
-    words = _without_paths(line)
+def _is_handled(line: str, words: str, error: re.Match[str]) -> bool:
     before, within = words[: error.start()], words[error.start() : error.end()]
     if _ADVICE.search(before) or _ADVICE.search(within) or _recovers(words):
         return True

@@ -39,11 +39,6 @@ class LoadgenResult:
     detail: Detail
 
 
-def answer_format(impl: Implementation[Any], cell: Cell) -> AnswerFormat:
-    model = all_models().get(cell.model)
-    return impl.proof_terms(cell).answer_format or (model.answers if model else AnswerFormat())
-
-
 @dataclass
 class CellWork:
     """One cell at one batch size."""
@@ -64,7 +59,8 @@ class CellWork:
 
     @cached_property
     def answer_format(self) -> AnswerFormat:
-        return answer_format(self.impl, self.cell)
+        model = all_models().get(self.cell.model)
+        return self.terms.answer_format or (model.answers if model else AnswerFormat())
 
     def timeout(self, stage: Stage) -> float:
         return self.bench.request.options.stage_timeout or self.impl.default_timeout(self.cell, stage)

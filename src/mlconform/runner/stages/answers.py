@@ -43,7 +43,7 @@ def _judge(work: CellWork, job: Job) -> None:
     result, form = work.results["harness"], work.answer_format
     job.log.note(f"Judging the answers in {result.folder.relative_to(job.run_dir) / ACCURACY}")
     found = judgement.judge(result.folder, result.detail, result.load.issued_samples, form)
-    flaw, summary = found.flaw, found.summary(form)
+    flaw, summary = found.flaw, judgement.summary(found, form)
     if flaw is None:
         total = result.detail.number("qsl_reported_total_count")
         flaw, agreeing = scenarios.add(
@@ -58,7 +58,7 @@ def _judge(work: CellWork, job: Job) -> None:
     job.log.note(summary)
     work.prove(Proof(NAME, "held", summary, "well-formed answers that follow their samples"))
     is_scored = "accuracy" in work.record.stages and work.terms.accuracy_is_judged
-    if not is_scored and (reason := found.why_repeats_show_nothing(form)):
+    if not is_scored and (reason := judgement.why_repeats_show_nothing(found, form)):
         work.prove(Proof("repeats", "unproven", reason))
 
 
