@@ -151,3 +151,10 @@ def test_where_random_answers_cannot_show_the_cell_says_so(conform, model, flags
     assert why in lacking
     assert "without every proof" in result.out
     assert "the repeats" not in result.log("answers")
+
+
+def test_a_scenario_that_disagreed_does_not_pass_a_rerun_by_running_alone(conform):
+    last_swaps = SWAPS_IN_OFFLINE.replace("Offline", "SingleStream")
+    first = conform(lab=entry("bert", last_swaps, scenarios=EVERY_SCENARIO))
+    assert list(first.statuses.values()) == ["pass", "pass", "fail"]
+    assert conform(f"--rerun-failed={first.run_dir}").statuses == first.statuses

@@ -150,3 +150,21 @@ def test_a_score_that_is_no_score_fails(conform, score):
 def test_only_judged_accuracy_makes_up_for_a_lack_of_repeats(conform, keys, lacking):
     cell = conform("--full-accuracy", "--queries=4", lab=entry(**keys)).cell
     assert (cell["status"], len(cell.get("unproven", []))) == ("pass", lacking)
+
+
+def test_answers_that_cannot_be_compared_are_not_said_to_agree(conform):
+    at_random = "reply = lambda n: right(random.randrange(10**9))"
+    result = conform(
+        "--compliance", lab=entry(at_random, models=["yolo"], scenarios=["Offline", "SingleStream"])
+    )
+    assert [audits(cell) for cell in result.cells] == [{"TEST01": "unproven"}] * 2
+    assert "They agree" not in json.dumps(result.cells)
+
+
+def test_verify_gets_a_log_in_any_letter_case(conform):
+    renames = (
+        "import atexit; log = log_dir / 'mlperf_log_accuracy.json'; "
+        "atexit.register(log.rename, log.with_name(log.name.upper()))"
+    )
+    cell = conform("--full-accuracy", lab=entry(renames, verify=verify("sys.exit(1)"))).cell
+    assert "`verify` did not accept" in cell["reason"]

@@ -47,6 +47,11 @@ def unequal(pairs: Sequence[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair.first.digest != pair.second.digest]
 
 
+def differ_beyond_judging(pairs: Sequence[Pair], form: AnswerFormat) -> bool:
+    """Whether some differ, and nothing says how far they may. No flaw is then no agreement."""
+    return bool(unequal(pairs)) and (form.repeats == "never" or form.kind == "bytes")
+
+
 def first_answers(sketches: Sequence[Sketch]) -> dict[int, Sketch]:
     firsts: dict[int, Sketch] = {}
     for sketch in sketches:

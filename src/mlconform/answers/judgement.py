@@ -48,11 +48,9 @@ def why_repeats_show_nothing(found: Reading, form: AnswerFormat) -> str:
     """Where they do not, random answers would have passed."""
     if not (pairs := agreement.repeats_in(found.sketches)):
         return "no sample came twice. With 8 queries, and no `loaded_samples`, each does."
-    if not agreement.unequal(pairs):
-        return ""
-    if form.repeats == "never" or form.kind == "bytes":
+    if agreement.differ_beyond_judging(pairs, form):
         return "a sample got different answers, and nothing says how far this model's may differ."
     may_be_a_near_tie = form.repeats == "mostly" or form.kind == "labels"
-    if may_be_a_near_tie and len({pair.first.sample for pair in pairs}) == 1:
+    if may_be_a_near_tie and agreement.unequal(pairs) and len({pair.first.sample for pair in pairs}) == 1:
         return "only one sample came twice, and its answers differ, as a near-tie may make them."
     return ""

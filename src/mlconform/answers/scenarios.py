@@ -54,9 +54,10 @@ def _dissent(own: _Answered, everyone: Sequence[_Answered]) -> tuple[Flaw | None
     flaws, agreeing = [], []
     for other in (other for other in everyone if other.cell != own.cell):
         names = (f"in {other.scenario}", f"in {own.scenario}")
+        pairs = agreement.pairs_between(other.sketches, own.sketches)
         if flaw := next(agreement.flaws_between(other.sketches, own.sketches, own.form, names), None):
             flaws.append(flaw)
-        elif own.form.repeats != "never" and agreement.pairs_between(other.sketches, own.sketches):
+        elif pairs and not agreement.differ_beyond_judging(pairs, own.form):
             agreeing.append(other.scenario)
     return (flaws[0] if len(flaws) > len(agreeing) else None), agreeing
 

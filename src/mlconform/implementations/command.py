@@ -195,7 +195,8 @@ class CommandHarness(Implementation[CommandSettings]):
     def accuracy(self, job: Job) -> Path:
         log_dir = self.accuracy_mode(job)
         # Without a log there is nothing to score, and the runner says what is missing.
-        if self.settings.verify and (log := next(log_dir.rglob(logs.ACCURACY), None)):
+        found = (logs.find_file(folder, logs.ACCURACY) for folder in logs.result_folders(log_dir))
+        if self.settings.verify and (log := next(found, None)):
             self._verify(job, self.settings.verify, log)
         elif not self.settings.verify:
             job.notes.append("The answers were not scored: the entry has no `verify` command.")

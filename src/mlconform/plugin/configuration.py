@@ -25,6 +25,7 @@ from mlconform.resources import data_root
 from mlconform.runner.folder import new_run_id
 from mlconform.runner.host_record import default_host_name
 from mlconform.runner.request import Request
+from mlconform.runner.stages import answers
 
 # `mlconform run` sets this ini option, so that rerun commands and `reports/` suit the user's own folder.
 PACKAGED_RUN = "mlconform_packaged_run"
@@ -169,7 +170,11 @@ def _earlier_run(given: dict[str, Any]) -> tuple[Report | None, dict[str, CellRe
             f"That run was on {', '.join(hosts)}, and this is {host}. Go on there, or, if this is the "
             f"same machine, pass --host-name={hosts[0]}."
         )
-    return report, {cell.id: cell for cell in report.cells if cell.status in statuses and cell.host == host}
+    cells = [cell for cell in report.cells if cell.host == host]
+    again = [cell for cell in cells if cell.status in statuses]
+    if "rerun_failed" in given:
+        again += answers.witnesses(cells)
+    return report, {cell.id: cell for cell in again}
 
 
 def _in_effect(given: dict[str, Any], earlier: Report | None) -> dict[str, Any]:

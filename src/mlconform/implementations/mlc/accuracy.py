@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mlconform.errors import InputError, StageFailure
 from mlconform.files import read_text
 from mlconform.implementations.data_sets import require_whole_data_set
 from mlconform.implementations.scoring import metrics_of, read_scores, require_every_score, require_marks
@@ -9,7 +10,10 @@ from mlconform.implementations.scoring import metrics_of, read_scores, require_e
 
 def require_accuracy(results: Path, model: str, high_accuracy: bool) -> str:
     """Returns the scores in words, if they meet every mark on the whole data set."""
-    text = "\n".join(read_text(path, limit_mib=64) for path in results.rglob("accuracy.txt"))
+    try:
+        text = "\n".join(read_text(path, limit_mib=64) for path in results.rglob("accuracy.txt"))
+    except InputError as error:
+        raise StageFailure(str(error), category="accuracy") from None
     scores = read_scores(text, metrics_of(model))
     require_every_score(scores, model, "accuracy.txt")
     require_whole_data_set(results, model)

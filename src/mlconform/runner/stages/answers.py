@@ -12,6 +12,7 @@ from mlconform.runner.state import RunState
 from mlconform.runner.work import CellWork, LoadgenResult
 
 NAME = "answers"
+_AGREEMENT = "scenarios"  # The name of the proof that a cell breaks by disagreeing with the others.
 
 _FIX = (
     "Check the weights and precision, and that each query gets its own result, copied to the host before "
@@ -51,6 +52,7 @@ def _judge(work: CellWork, job: Job) -> None:
         )
         summary += f" They agree with those in {' and '.join(agreeing)}." if agreeing else ""
         if flaw:
+            work.prove(Proof(_AGREEMENT, "broken", f"{flaw.observed}.", flaw.wanted))
             _rerun_with_all_scenarios(work.record)
     if flaw:
         work.prove(Proof(NAME, "broken", f"{flaw.observed}.", flaw.wanted))
@@ -72,9 +74,21 @@ def fail_the_outvoted(cells: Sequence[CellRecord], state: RunState) -> Iterator[
     for cell in cells:
         if (flaw := flaws.get(cell.id)) and (result := cell.stages.get(NAME)) and result.status == "pass":
             result.status, result.category, result.reason, result.fix = "fail", "accuracy", str(flaw), _FIX
-            result.proofs = [Proof(NAME, "broken", f"{flaw.observed}.", flaw.wanted)]
+            result.proofs = [
+                Proof(name, "broken", f"{flaw.observed}.", flaw.wanted) for name in (NAME, _AGREEMENT)
+            ]
             _rerun_with_all_scenarios(cell)
             yield cell
+
+
+def witnesses(cells: Sequence[CellRecord]) -> list[CellRecord]:
+    """The cells that must run again with one that disagreed with them. Alone it would pass."""
+    disputed = {
+        (cell.impl, cell.model, cell.gpu, cell.card)
+        for cell in cells
+        if NAME in cell.stages and any(proof.name == _AGREEMENT for proof in cell.stages[NAME].proofs)
+    }
+    return [c for c in cells if c.status == "pass" and (c.impl, c.model, c.gpu, c.card) in disputed]
 
 
 def _rerun_with_all_scenarios(cell: CellRecord) -> None:

@@ -79,6 +79,8 @@ def _test01(work: CellWork, job: Job) -> Proof:
         return Proof("TEST01", "broken", f"{where}{flaw.observed}.", flaw.wanted)
     if not untimed.sketches:
         return Proof("TEST01", "unproven", "the two runs had no sample in common.")
+    if agreement.differ_beyond_judging(agreement.pairs_between(untimed.sketches, timed), form):
+        return Proof("TEST01", "unproven", "the answers differ, and nothing says how far this model's may.")
     observed = f"{len(untimed.sketches)} samples got the same answers in accuracy and performance mode."
     return Proof("TEST01", "held", observed, "the same answers in both modes")
 
