@@ -4,6 +4,7 @@ import codecs
 import os
 import stat
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,13 @@ def read_text(path: Path, *, limit_mib: int) -> str:
         return decode_text(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its rights.") from None
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """`texts` is by path in the folder."""
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
 
 
 def read_toml(path: Path, *, limit_mib: int = 4) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 
     checkout: Path | None = None
     scratch: Path | None = None
+    auto_config: bool = False
 
     size: Size | None = None
     precision: Precision | None = None

@@ -90,8 +90,14 @@ def test_a_gpu_that_only_nvml_knows(gpus, mlconform):
         assert "KnownSystem.MYSTERY" in printed["config"]
 
 
-def test_a_gate_that_a_patch_can_overcome_is_a_first_step_not_a_refusal(config):
-    status, out, err = config("--gpu=h100", "--model=resnet50", "--release=v5.1")
+def test_a_model_that_a_gate_refuses_gets_a_config_only_by_force(config):
+    flags = ("--gpu=h100", "--model=resnet50", "--release=v5.1")
+    status, out, err = config(*flags)
+    assert (status, out) == (2, "")
+    assert "--force writes one" in err
+    assert "use_fp8 = True" in config("--gpu=rtx3060", "--model=gptj", "--release=v4.1", "--force")[1]
+
+    status, out, err = config(*flags, "--force")
     assert (status, "EXPORTS" in out) == (0, True)
     assert "1. As v5.1 ships, no config will be enough" in err
 

@@ -2,182 +2,223 @@
 
 import argparse
 import re
+import shlex
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from mlconform.catalog import gates
-from mlconform.catalog.gpus import find_gpu, require_gpu, satisfies
 from mlconform.catalog.models import find_model
+from mlconform.cli.nvidia_arguments import add_gpu_arguments, check_gpu_count, chosen_gpu, find_scenario
 from mlconform.cli.output import add_json_flag, print_json
-from mlconform.errors import InputError, suggest
+from mlconform.errors import InputError
+from mlconform.files import write_files
+from mlconform.flag_values import absolute_path
 from mlconform.implementations.job import Cell
+from mlconform.implementations.nvidia import setup_checks
 from mlconform.implementations.nvidia.advice import REGISTER_COMMAND
 from mlconform.implementations.nvidia.checkout import Checkout, open_checkout
-from mlconform.implementations.nvidia.configs import Variant, read_classes
-from mlconform.implementations.nvidia.gating import ask_gates
-from mlconform.implementations.nvidia.releases import BENCHMARKS, RELEASES, V4_1, Release, find_release
-from mlconform.implementations.nvidia.starter import (
-    Starter,
-    default_system_name,
-    is_writable,
-    starting_precision,
-)
-from mlconform.implementations.nvidia.systems import read_systems
-from mlconform.records import Gpu, Prediction
-
-_MOST_GPUS = 1024
-_GPUS_IN_A_NODE = 8
+from mlconform.implementations.nvidia.choice import best_release, sized, usual_checkout
+from mlconform.implementations.nvidia.configs import Variant
+from mlconform.implementations.nvidia.layouts import layout_of
+from mlconform.implementations.nvidia.releases import BENCHMARKS, RELEASES, V5_0, Release, find_release
+from mlconform.implementations.nvidia.settings import NvidiaSettings
+from mlconform.implementations.nvidia.site import Site
+from mlconform.implementations.nvidia.starter import Starter, default_system_name, has_code
+from mlconform.implementations.nvidia.systems import jetson_system
+from mlconform.implementations.nvidia.workload import Workload
+from mlconform.records import Gpu
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--gpu", help="a name, or the index or UUID of one that is here (default: the first here)"
-    )
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--scenario", default="Offline", help="default: Offline")
+    add_gpu_arguments(parser)
+    add = parser.add_argument
+    add("--model", help="needed, unless --output is to have every model")
+    add("--scenario", help="default: Offline, or with --output all")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument(
-        "--release", help=f"one of {', '.join(RELEASES)} (default: the nearest to v4.1 with the model)"
-    )
+    source.add_argument("--release", help=f"one of {', '.join(RELEASES)} (default: the one that suits best)")
     source.add_argument(
         "--checkout", type=Path, help="take the release and the system's name from this checkout"
     )
-    parser.add_argument("--gpu-count", type=int, metavar="N", help="default: the fewest that hold the model")
-    parser.add_argument("--system", metavar="NAME", help="the system's name (default: made from the GPU's)")
+    add("--system", metavar="NAME", help="the system's name (default: made from the GPU's)")
+    add("--output", type=absolute_path, metavar="DIR", help="write a new folder to name as `config_dir`")
+    add("--force", action="store_true", help="also for a model that a gate refuses")
     add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if not (args.model or args.output):
+        raise InputError("Name a model with --model, or give --output=DIR to write the configs of all.")
     checkout = open_checkout(args.checkout.expanduser()) if args.checkout else None
-    model = find_model(args.model).name
-    cell = Cell(model, _scenario(model, args.scenario), _gpu(args.gpu))
+    models = [find_model(args.model).name] if args.model else list(BENCHMARKS)
+    gpu = chosen_gpu(args.gpu)
     stated = find_release(args.release) if args.release else None
-    release = checkout.release if checkout else stated or _default_release(cell)
-    cell, precision, prediction = _fitting_cell(cell, release, checkout, args.gpu_count)
-    registered = _registered_name(cell, checkout)
-    system = _checked_name(args.system or registered or default_system_name(cell), release)
-    starter = Starter(cell, release, system, precision)
-    if checkout and release.legacy:
-        _refuse_if_one_ships(starter, checkout)
-
-    path = checkout.root / starter.path if checkout else Path(starter.path)
-    steps = _steps(starter, path, is_registered=system == registered, exists=bool(checkout) and path.exists())
-    if prediction.prediction == "unsupported":
-        steps.insert(0, f"As {release.name} ships, no config will be enough: {prediction.reason}.")
-    if args.json:
-        facts = {"release": release.name, "model": model, "scenario": cell.scenario, "gpu": cell.gpu.slug}
-        sizes = {"gpu_count": cell.gpu_count, "precision": precision, "batch_size": starter.batch_size}
-        print_json(
-            {**facts, **sizes, "system": system, "path": path, "config": starter.text(), "steps": steps}
-        )
+    release = checkout.release if checkout else stated or best_release(models, gpu)
+    site = Site(checkout or usual_checkout(release), NvidiaSettings(), None)
+    if args.output:
+        _write_folder(args, site, checkout, models, gpu)
     else:
-        print(starter.text(), end="", flush=True)
-        print("", *(f"{number}. {step}" for number, step in enumerate(steps, 1)), sep="\n", file=sys.stderr)
+        cell = Cell(models[0], find_scenario(models[0], args.scenario or "Offline"), gpu)
+        _print_one(args, site, checkout, cell)
     return 0
 
 
-def _scenario(model: str, spelling: str) -> str:
-    scenarios = find_model(model).scenarios
-    for scenario in scenarios:
-        if scenario.lower() == re.sub(r"[\s_-]", "", spelling.lower()):
-            return scenario
-    raise InputError(f"--scenario: {model} has no scenario '{spelling}'. {suggest(spelling, scenarios)}")
+def _print_one(args: argparse.Namespace, site: Site, checkout: Checkout | None, cell: Cell) -> None:
+    starter, steps = _starter(args, site, checkout, cell)
+    workload, release = Workload(site, starter.cell), site.release
+    _refuse_if_one_ships(starter, workload)
+    path = site.root / starter.path if checkout else Path(starter.path)
+    steps += _saving_steps(starter, workload, path)
+    doctor = ["--impl=nvidia", f"--checkout={site.root if checkout else '...'}", f"--model={cell.model}"]
+    steps.append(f"Check it with `{shlex.join(['mlconform', 'doctor', *doctor])}`.")
+    if args.json:
+        facts = {
+            "release": release.name,
+            "model": cell.model,
+            "scenario": cell.scenario,
+            "gpu": cell.gpu.slug,
+        }
+        sizes = {"gpu_count": starter.cell.gpu_count, "precision": starter.precision}
+        config = {"batch_size": starter.batch_size, "system": starter.system, "path": path}
+        print_json({**facts, **sizes, **config, "config": starter.text(), "steps": steps})
+    else:
+        print(starter.text(), end="", flush=True)
+        _print_steps(steps)
 
 
-def _default_release(cell: Cell) -> Release:
-    """v4.1, or else the nearest release that can run the cell, or else the nearest that has the model."""
-
-    def distance(release: Release) -> tuple[bool, bool, float]:
-        gated = ask_gates(cell, _GPUS_IN_A_NODE, release, None, None).prediction == "unsupported"
-        lacking = cell.model not in gates.offered("nvidia", release.name)
-        return gated, lacking, abs(float(release.name[1:]) - 4.1) + 10 * (release < V4_1)
-
-    return min(RELEASES.values(), key=distance)
-
-
-def _gpu(spelling: str | None) -> Gpu:
-    """The catalog's, so that the result is the same on any host, or else one that is here."""
-    if spelling and not spelling.isdecimal() and (known := find_gpu(spelling)):
-        return known
-    from mlconform.hardware.inventory import discover
-
-    for device in discover().devices:
-        if spelling in (None, str(device.index), device.uuid) or satisfies(device.gpu, spelling or ""):
-            return device.gpu
-    if spelling is None:
-        raise InputError("There is no GPU here. Name one, as in --gpu=rtx4090.")
-    return require_gpu(spelling)
-
-
-def _fitting_cell(
-    cell: Cell, release: Release, checkout: Checkout | None, count: int | None
-) -> tuple[Cell, str, Prediction]:
-    """Refuses only where no config could be written. A gate may be overcome, by a rebuild or a patch."""
-    if count is not None and not 1 <= count <= _MOST_GPUS:
-        raise InputError(f"--gpu-count is {count}. Give a number from 1 to {_MOST_GPUS}.")
-    if count and count & (count - 1) and getattr(BENCHMARKS.get(cell.model), "llm", False):
+def _write_folder(
+    args: argparse.Namespace, site: Site, checkout: Checkout | None, models: list[str], gpu: Gpu
+) -> None:
+    folder, release = args.output, site.release
+    if release == V5_0:
         raise InputError(
-            f"--gpu-count is {count}, and the attention heads of {cell.model} divide only among a power of "
-            f"two. Give {1 << count.bit_length() - 1}, and show the run that many GPUs."
+            "--output: v5.0 takes its systems only from a file in the checkout. Leave it out, and save the "
+            "printed config there."
         )
-    precision = starting_precision(cell.model, cell.gpu, release)
-    prediction = ask_gates(cell, count or _GPUS_IN_A_NODE, release, checkout, precision)
-    cell = replace(cell, gpu_count=count or prediction.gpu_count)
-    if cell.gpu.is_cpu or precision is None or not is_writable(cell, release, precision):
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"--output: {folder} is in use, and nothing is overwritten. Name a new folder.")
+    # One name serves every number of GPUs, since a lab file's entry has only one.
+    args.system = args.system or default_system_name(Cell("", "", gpu, args.gpu_count or 1))
+    files: dict[str, str] = {}
+    refused: dict[str, str] = {}
+    steps: list[str] = []
+    offered = gates.offered("nvidia", release.name)
+    for model in models:
+        try:
+            chosen = [find_scenario(model, args.scenario)] if args.scenario else None
+            for scenario in chosen or offered.get(model) or find_model(model).scenarios:
+                starter, first_steps = _starter(args, site, checkout, Cell(model, scenario, gpu))
+                files |= site.layout.folder_of(starter)
+                steps += first_steps
+        except InputError as error:
+            if args.model:
+                raise
+            refused |= {model: str(error)} if model in offered else {}
+    if not files:
+        raise InputError(f"{release.name} has no model for {gpu.name}. {next(iter(refused.values()), '')}")
+    write_files(folder, files)
+    keys = f'config_dir = "{folder}"' + f' and system_name = "{args.system}"' * (
+        not site.layout.registers_systems
+    )
+    steps = [*dict.fromkeys(steps), f"Set {keys} in the lab file's entry."]
+    if args.json:
+        facts = {"release": release.name, "gpu": gpu.slug, "system": args.system, "path": folder}
+        print_json({**facts, "files": sorted(files), "refused": refused, "steps": steps})
+    else:
+        print(*(folder / name for name in sorted(files)), sep="\n", flush=True)
+        for model, reason in refused.items():
+            print(f"Left out {model}. {reason}", file=sys.stderr)
+        _print_steps(steps)
+
+
+def _starter(
+    args: argparse.Namespace, site: Site, checkout: Checkout | None, cell: Cell
+) -> tuple[Starter, list[str]]:
+    """The config, and what must be done before any config can help."""
+    release = site.release
+    check_gpu_count(cell.model, args.gpu_count)
+    cell, precision, prediction = sized(cell, release, checkout, args.gpu_count)
+    is_refused = prediction.prediction == "unsupported"
+    can_force = not cell.gpu.is_cpu and has_code(cell.model, release)
+    if precision is None or not can_force or (is_refused and not args.force):
         raise InputError(
             f"No config can make {cell.model} run on {cell.gpu.name} with {release.name}: "
             f"{prediction.reason}. `mlconform plan --gpu={cell.gpu.slug}` shows what can run."
+            + " --force writes one all the same."
+            * bool(precision and can_force)
         )
-    return cell, precision, prediction
+    workload = Workload(site, cell)
+    system = _checked_name(args.system or _known_system(workload) or default_system_name(cell), release)
+    steps = [f"As {release.name} ships, no config will be enough: {prediction.reason}."] * is_refused
+    steps += setup_checks.obstacles(workload)
+    return Starter(cell, release, system, precision), steps
 
 
-def _registered_name(cell: Cell, checkout: Checkout | None) -> str | None:
-    """A system of the user's own that is sure to have these GPUs."""
-    if checkout is None:
-        return None
-    systems = read_systems(checkout).that_could_have(cell.gpu)
-    own = [s for s in systems if s.custom and s.count in (None, cell.gpu_count)]
-    return next((s.name for s in own if s.is_described or len(own) == 1), None)
+def _known_system(workload: Workload) -> str | None:
+    """A system that is sure to have the cell's GPUs: AGX Orin's, or one of the user's own."""
+    own = [system for system in workload.systems if system.custom]
+    registered = next((system.name for system in own if system.is_described or len(own) == 1), None)
+    return _agx_orin(workload) or registered
 
 
-def _refuse_if_one_ships(starter: Starter, checkout: Checkout) -> None:
+def _agx_orin(workload: Workload) -> str | None:
+    """Up to v4.1, upstream recognises every one. Other systems must also match in CPU and memory."""
+    is_matched = jetson_system(workload.cell.gpu) == "Orin" and workload.site.release < V5_0
+    return "Orin" if is_matched else None
+
+
+def _refuse_if_one_ships(starter: Starter, workload: Workload) -> None:
     """Upstream refuses a second config for a system, and with it every other config in that file."""
-    for file in read_classes([(checkout.root / starter.path).with_name("__init__.py")]):
-        for config in file.configs:
+    site, is_jetson = workload.site, starter.system == _agx_orin(workload)
+    for file in site.config_files(*starter.names):
+        for config in file.configs if not site.layout.is_users(file.path) else ():
             if config.is_exact and (config.system, config.variant) == (starter.system, Variant()):
+                advice = (
+                    "If upstream does not recognise this machine, give it a name of its own with --system."
+                )
                 raise InputError(
-                    f"{config.path}:{config.line} already has a config for {starter.system}, and a "
-                    "second would break it. If upstream does not recognise this machine, give it a name of "
-                    "its own with --system."
+                    f"{config.path}:{config.line} already has a config for {starter.system}, and a second "
+                    f"would break it. {'Run with that one.' if is_jetson else advice}"
                 )
 
 
 def _checked_name(name: str, release: Release) -> str:
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*" if release.legacy else r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
-        others = "and '_', starting with a letter" if release.legacy else "'_', '.' and '-'"
+    layout = layout_of(release)
+    if not re.fullmatch(layout.system_pattern, name):
         raise InputError(
-            f"--system: {name!r} cannot name a system in {release.name}. Use letters, digits, {others}."
+            f"--system: {name!r} cannot name a system in {release.name}. Use {layout.system_rule}."
         )
     return name
 
 
-def _steps(starter: Starter, path: Path, *, is_registered: bool, exists: bool) -> list[str]:
-    cell = starter.cell
-    steps = []
-    if starter.release.legacy and not is_registered:
+def _saving_steps(starter: Starter, workload: Workload, path: Path) -> list[str]:
+    registers = workload.site.layout.registers_systems
+    steps = [
+        f"{config.path}:{config.line} has a config for {config.system}. If upstream takes this machine for "
+        "that system, you need no other."
+        for config in workload.shipped_configs[:1]
+    ]
+    if starter.system == _agx_orin(workload) and not path.is_absolute():
         steps.append(
-            f"In closed/NVIDIA, with exactly {cell.gpu_count} such GPU(s) in CUDA_VISIBLE_DEVICES, run "
-            f"`{REGISTER_COMMAND}`. Name the system {starter.system}, and answer n when it offers "
+            f"Upstream ships configs for {starter.system}, and a second breaks the first. Run this command "
+            "with --checkout to see whether this one is needed."
+        )
+    if registers and starter.system != _known_system(workload):
+        steps.append(
+            f"In closed/NVIDIA, with exactly {starter.cell.gpu_count} such GPU(s) in CUDA_VISIBLE_DEVICES, "
+            f"run `{REGISTER_COMMAND}`. Name the system {starter.system}, and answer n when it offers "
             "config stubs: they are full of zeros."
         )
     where = str(path) if path.is_absolute() else f"closed/NVIDIA/{path}"
-    if exists:
+    if path.is_absolute() and path.exists():
         steps.append(f"{where} exists. Put this in place of what it has for {starter.system}.")
     else:
         steps.append(f"Save the config as {where}.")
-    if not starter.release.legacy:
+    if not registers:
         steps.append(
             f'Set system_name = "{starter.system}" in the lab file, or export SYSTEM_NAME={starter.system}.'
         )
-    return [*steps, f"Check it with `mlconform doctor --impl=nvidia --checkout=... --model={cell.model}`."]
+    return steps
+
+
+def _print_steps(steps: list[str]) -> None:
+    print("", *(f"{number}. {step}" for number, step in enumerate(steps, 1)), sep="\n", file=sys.stderr)

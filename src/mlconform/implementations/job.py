@@ -51,7 +51,9 @@ class Job:
     @property
     def gpu_environment(self) -> dict[str, str]:
         """Shows a child the cell's GPUs and no others; on the CPU, none."""
-        return {"CUDA_VISIBLE_DEVICES": ",".join(device.uuid for device in self.devices)}
+        # A Jetson's one GPU has a UUID of another form, or none, and NVIDIA's code refuses both.
+        names = (str(d.index) if d.gpu.unified_memory else d.uuid for d in self.devices)
+        return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
 
     def run(self, command: Command, executor: Executor = HOST, *, check: bool = True) -> int:
         """Runs a command to its end. Raises `StageFailure` at the deadline, and with `check` if it fails."""

@@ -61,6 +61,7 @@ FLAGS = (
     Flag("suites", "mlconform run: your own tests (default: suites, here or by the lab file)", "DIR", path),
     Flag("checkout", "nvidia: the closed/NVIDIA folder", "DIR", path),
     Flag("scratch", "nvidia: MLPERF_SCRATCH_PATH", "DIR", path),
+    Flag("auto-config", "nvidia: generate a system and a config where you have none"),
     Flag("size", "builtin: full (default on a GPU) or tiny (default on a CPU)", "SIZE", choice(Size)),
     Flag("precision", "builtin: fp32, fp16 or bf16", "TYPE", choice(Precision)),
     Flag("engine", "builtin: export (default) or aoti", "FORMAT", choice(EngineFormat)),

@@ -77,9 +77,9 @@ class CellEngine:
     def share(self, result: StageRecord) -> None:
         self._bench.state.share_build(self._key, SharedBuild(self._cell_id, result))
 
-    def lend_to(self, job: Job) -> None:
+    def lend_to(self, job: Job, *, may_differ: bool = False) -> None:
         assert self.entry
-        if damage := self.entry.damage():
+        if not may_differ and (damage := self.entry.damage()):
             raise StageFailure(
                 f"The engine is no longer the one that was built: {damage}.",
                 category="engine-mismatch",

@@ -25,7 +25,7 @@ def run_loadgen(
 ) -> LoadgenResult:
     """`drive` is the implementation's method. Raises `StageFailure` unless all three proofs stand."""
     if work.engine:
-        work.engine.lend_to(job)
+        work.engine.lend_to(job, may_differ=work.terms.rewrites_engine)
     began = time.time()
     try:
         with work.on_the_gpu(job):

@@ -9,6 +9,8 @@ from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.mlc.names import MODELS, NEW_LAYOUT
 from mlconform.implementations.mlc.scripts import table
 from mlconform.implementations.mlc.settings import MlcSettings
+from mlconform.implementations.nvidia.layouts.base import stamp_args
+from mlconform.implementations.nvidia.layouts.tables import count_args
 
 Purpose = Literal["build", "harness", "accuracy"]
 
@@ -123,13 +125,11 @@ def _build_only(settings: MlcSettings) -> list[str]:
 
 
 def _small_nvidia_run(settings: MlcSettings, job: Job) -> list[str]:
-    samples = job.load.loaded_samples if MODELS[job.cell.model].equal_issue else None
     if settings.release not in NEW_LAYOUT:
-        return [f"--performance_sample_count={job.load.held_samples}"] if samples else []
+        is_padded = MODELS[job.cell.model].equal_issue
+        return [f"--performance_sample_count={job.load.held_samples}"] if is_padded else []
     # These releases overwrite the user.conf that MLC gives them, and would run for ten minutes.
-    options = f"--min_duration=0 --min_query_count={job.load.queries}"
-    options += f" --performance_sample_count_override={samples}" if samples else ""
-    options += f" --max_duration={job.load.stamp}" if job.load.stamp else ""
+    options = " ".join([*count_args(job.cell.model, job.load), *stamp_args(job.load)])
     return [_extend(settings, _RUN_OPTIONS, options)]
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mlconform.errors import InputError
 from mlconform.files import read_text
-from mlconform.implementations.nvidia.releases import RELEASES, V5_0, V5_1, Release, find_release
+from mlconform.implementations.nvidia.layouts import LAYOUTS, Layout, layout_of
+from mlconform.implementations.nvidia.releases import NOT_DRIVEN, RELEASES, Release, find_release
 
 _SUPPORTED = f"mlconform drives {', '.join(RELEASES)}"
 
@@ -19,13 +20,24 @@ class Checkout:
     release: Release
 
     @property
+    def layout(self) -> Layout:
+        return layout_of(self.release)
+
+    @property
     def is_whole(self) -> bool:
         """Whether it has upstream's loader and harness sources, so that we know what it will do.
 
         A tree that was cut down or rewritten gets warnings where upstream's gets errors.
         """
-        loader = "configs/configuration.py" if self.release.legacy else "code/fields/models.py"
-        return all((self.root / name).is_file() for name in (loader, "code/harness/CMakeLists.txt"))
+        return all(
+            (self.root / name).is_file() for name in (self.layout.loader, "code/harness/CMakeLists.txt")
+        )
+
+    def text(self, name: str) -> str:
+        """One of its files, or nothing if that cannot be read."""
+        with suppress(InputError):
+            return read_text(self.root / name, limit_mib=1)
+        return ""
 
     @cached_property
     def commit(self) -> str | None:
@@ -42,27 +54,22 @@ def open_checkout(path: Path, release: Release | None = None) -> Checkout:
             raise InputError(f"The checkout {path} is not a folder. Check its path.")
         inner = path / "closed" / "NVIDIA"
         root = (inner if inner.is_dir() else path).resolve()
-        legacy = _has_legacy_layout(root)
+        layout = _layout(root)
     except OSError as error:
         raise InputError(f"The checkout {path} cannot be read: {error.strerror}. Check its rights.") from None
     stated = release or _stated_release(root)
-    if stated.legacy == legacy:
-        return Checkout(root, stated)
     # Submitters' copies often carry the VERSION of the neighbouring round. The code is what runs.
-    return Checkout(root, V5_0 if legacy else V5_1)
+    return Checkout(root, min(max(stated, layout.since), layout.until))
 
 
-def _has_legacy_layout(root: Path) -> bool:
-    code = root / "code"
+def _layout(root: Path) -> Layout:
     if (root / "src" / "nv_mlpinf").is_dir():
         raise InputError(
-            f"{root} has the layout of v6.1 (src/nv_mlpinf), which is not supported. {_SUPPORTED}."
+            f"{root} has the layout of v6.1 (src/nv_mlpinf), which is not supported. {NOT_DRIVEN}"
         )
-    if (root / "Makefile").is_file():
-        if (code / "ops").is_dir() and (code / "fields").is_dir():
-            return False
-        if (code / "actionhandler").is_dir() and not (code / "ops").is_dir():
-            return True
+    for layout in LAYOUTS:
+        if (root / "Makefile").is_file() and layout.recognises(root):
+            return layout
     raise InputError(
         f"{root} has an unknown layout. {_SUPPORTED}: give the path of their closed/NVIDIA folder, which has "
         "a Makefile and either code/actionhandler, or code/ops and code/fields."

@@ -40,7 +40,9 @@ def _pair(file: ConfigFile) -> tuple[str, str]:
 def _unregistered_systems(site: Site, file: ConfigFile) -> Iterator[Finding]:
     known = site.systems
     settings = {
-        c.system: c.settings["system"] for c in file.configs if c.system and c.system not in known.by_name
+        c.system: c.settings["system"]
+        for c in file.configs
+        if c.system not in ("", site.layout.any_system, *known.by_name)
     }
     for name, setting in settings.items():
         yield Finding(
@@ -75,8 +77,7 @@ def _duplicates(site: Site, file: ConfigFile) -> Iterator[Finding]:
 
 
 def _undefined_names(site: Site, file: ConfigFile, classes: Sequence[ast.ClassDef]) -> Iterator[Finding]:
-    package = site.root.joinpath("configs", *_pair(file))
-    known = _names_in(site, file.path, package)
+    known = _names_in(site, file.path, file.path.parent)
     if known is None:
         return
     bases = [part for node in classes for part in (*node.bases, *node.decorator_list)]

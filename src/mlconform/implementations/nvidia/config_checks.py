@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 from msgspec import structs
 
@@ -16,7 +15,8 @@ from mlconform.implementations.nvidia.advice import (
 from mlconform.implementations.nvidia.artifacts import source_of
 from mlconform.implementations.nvidia.class_checks import check_classes
 from mlconform.implementations.nvidia.configs import Config, ConfigFile, Setting
-from mlconform.implementations.nvidia.releases import V4_0
+from mlconform.implementations.nvidia.layouts.tables import TableLayout
+from mlconform.implementations.nvidia.releases import V4_0, V5_1
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import most_samples, starting_precision
 from mlconform.implementations.nvidia.workload import Workload
@@ -67,7 +67,7 @@ def check_users_configs(site: Site, benchmark: str, scenario: str) -> Iterator[F
         yield from _file_findings(site, file)
         for config in file.configs:
             # A run does not use the Triton class that the generator adds, unless it is asked to.
-            if _is_users(site, file.path) and config.variant.harness == "custom":
+            if site.layout.is_users(file.path) and config.variant.harness == "custom":
                 yield from _config_findings(site, benchmark, config, site.flags)
 
 
@@ -76,17 +76,17 @@ def check_workload(workload: Workload) -> Iterator[Finding]:
     if workload.cell.gpu.is_cpu:  # There is no GPU to choose among the configs by.
         yield from check_users_configs(site, workload.name, workload.scenario)
         return
-    # The legacy code imports every file. The new one imports one, and we may not know which.
-    for file in workload.files:
-        yield from _unless_doubtful(
-            _file_findings(site, file), not site.release.legacy and len(workload.files) > 1
-        )
+    # Each system's file is a doubt where a run imports only one, and we may not know which.
+    files = [] if workload.generated else workload.files
+    for file in files:
+        is_doubtful = not site.layout.registers_systems and len(files) > 1
+        yield from _unless_doubtful(_file_findings(site, file), is_doubtful)
     overridden = {*site.flags, *(["gpu_batch_size"] if workload.cell.batch_size else [])}
     by_config = [list(_config_findings(site, workload.name, each, overridden)) for each in workload.configs]
     one_may_work = any(all(finding.severity != "error" for finding in findings) for findings in by_config)
     for findings in by_config:
         yield from _unless_doubtful(iter(findings), one_may_work)
-    if not workload.configs and not any(file.is_broken for file in workload.files):
+    if not workload.configs and not any(file.is_broken for file in files):
         yield _no_config(workload)
     yield from _lacking_fields(workload)
     yield from _oversized_batch(workload)
@@ -96,10 +96,6 @@ def _unless_doubtful(findings: Iterator[Finding], is_doubtful: bool) -> Iterator
     return (structs.replace(finding, severity="warning") if is_doubtful else finding for finding in findings)
 
 
-def _is_users(site: Site, path: Path) -> bool:
-    return path.name == "custom.py" or not site.release.legacy
-
-
 def _no_config(workload: Workload) -> Finding:
     site, cell = workload.site, workload.cell
     # Upstream goes by PCI id, so a GPU whose name we do not know may still be one of its own.
@@ -107,11 +103,11 @@ def _no_config(workload: Workload) -> Finding:
         bool(site.system_name) or (site.systems.is_complete and bool(find_gpu(cell.gpu.slug)))
     )
     gpus = f"{cell.gpu_count} x {cell.gpu.name}"
-    if site.release.legacy and site.systems.by_name and not workload.systems:
+    if site.layout.registers_systems and site.systems.by_name and not workload.systems:
         message = f"No system with {gpus} is registered in {site.root}, so NVIDIA's code would do nothing."
         return Finding(severity(certain), "unknown-system", message, register_advice(workload))
-    # In the new layout, flags alone can make up a config.
-    certain &= all(file.is_exact for file in workload.files) and (site.release.legacy or not workload.files)
+    certain &= all(file.is_exact for file in workload.files)
+    certain &= site.release < V5_1 or not workload.files  # From then on, flags alone can make up a config.
     certain &= "config_ver" not in site.flags
     message = f"{site.root} has no config for {workload} on {site.system_name or gpus}."
     system = workload.systems[0].name if len(workload.systems) == 1 else ""
@@ -121,7 +117,10 @@ def _no_config(workload: Workload) -> Finding:
 def _lacking_fields(workload: Workload) -> Iterator[Finding]:
     """Warnings, since a base class that we do not follow may set them."""
     site, configs = workload.site, workload.configs
-    if not (site.release.legacy and configs and all(_is_users(site, c.path) and c.is_exact for c in configs)):
+    are_users_classes = all(
+        site.layout.is_users(c.path) and c.is_exact and c.name != "EXPORTS" for c in configs
+    )
+    if not (configs and are_users_classes):
         return
     needed = [] if workload.cell.batch_size else ["gpu_batch_size"]
     is_llm_on_a_card = workload.benchmark.llm and not workload.cell.gpu.unified_memory
@@ -139,7 +138,9 @@ def _oversized_batch(workload: Workload) -> Iterator[Finding]:
     cell = workload.cell
     size = cell.batch_size or workload.configured_batch_size
     precision = workload.precision or starting_precision(cell.model, cell.gpu, workload.site.release)
-    are_upstreams = workload.configs and not any(_is_users(workload.site, c.path) for c in workload.configs)
+    are_upstreams = workload.configs and not any(
+        workload.site.layout.is_users(c.path) for c in workload.configs
+    )
     if are_upstreams and not cell.batch_size:
         return
     if not (size and precision) or cell.model in _LONG_CONTEXT_MODELS:
@@ -167,7 +168,9 @@ def _config_findings(
     empty = [each for each in settings if _is_empty(each.value)]
     fatal = [each for each in empty if each.name in _FATAL_WHEN_EMPTY]
     suspect = [
-        each for each in empty if each not in fatal and _looks_unfilled(each) and _is_users(site, each.path)
+        each
+        for each in empty
+        if each not in fatal and _looks_unfilled(each) and site.layout.is_users(each.path)
     ]
     for group, certain, verdict in ((fatal, config.is_exact, "break"), (suspect, False, "may break")):
         for path in dict.fromkeys(each.path for each in group):
@@ -229,9 +232,9 @@ def _file_findings(site: Site, file: ConfigFile) -> Iterator[Finding]:
             "Correct it there, and save it as UTF-8." if file.is_broken else "Check the file and its rights."
         )
         yield Finding(severity(file.is_broken), "bad-config", f"{file.problem}.", fix)
-    elif not site.release.legacy:
+    elif isinstance(site.layout, TableLayout):
         if not file.configs and file.source and any(isinstance(s, ast.ClassDef) for s in file.source.body):
             message = f"{file.path} holds classes, but {site.release.name} reads an EXPORTS table."
             yield Finding("warning", "bad-config", message, "`mlconform config` prints one in that format.")
-    elif _is_users(site, file.path):
+    elif site.layout.is_users(file.path):
         yield from check_classes(site, file)

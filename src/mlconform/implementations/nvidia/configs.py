@@ -66,18 +66,21 @@ class ConfigFile:
         return isinstance(self.problem, NotPython)
 
 
-def _open(path: Path) -> ConfigFile:
+def _open(path: Path, text: str | None) -> ConfigFile:
+    if text is not None:
+        return ConfigFile(path, source=ast.parse(text))
     try:
         return ConfigFile(path, source=parse_file(path))
     except InputError as error:
         return ConfigFile(path, problem=error, is_exact=False)
 
 
-def read_classes(paths: list[Path]) -> list[ConfigFile]:
-    """The legacy format. Each of the files that exists may inherit from those before it."""
+def read_classes(paths: list[Path], last_text: str | None = None) -> list[ConfigFile]:
+    """Each of the files that exists may inherit from those before it. `last_text` stands for the last."""
     classes: dict[str, dict[str, Setting]] = {}
     names: dict[str, object] = {}
-    files = [_open(path) for path in paths if path.exists()]
+    texts = {paths[-1]: last_text} if last_text else {}
+    files = [_open(path, texts.get(path)) for path in paths if path in texts or path.exists()]
     for file in files:
         body = file.source.body if file.source else []
         file.is_exact &= not any(isinstance(s, ast.For | ast.If | ast.Try | ast.FunctionDef) for s in body)
@@ -141,9 +144,9 @@ def harness_kind(name: str) -> str:
     return "custom" if name.lower() in ("lwis", "auto") else name.lower()
 
 
-def read_exports(path: Path) -> ConfigFile:
-    """The new format, in `<system>/<scenario>/<benchmark>.py`."""
-    file = _open(path)
+def read_exports(path: Path, text: str | None = None) -> ConfigFile:
+    """A `<system>/<scenario>/<benchmark>.py`, or `text` in its place."""
+    file = _open(path, text)
     reader = _Tables(path)
     for statement in file.source.body if file.source else []:
         reader.read(statement)

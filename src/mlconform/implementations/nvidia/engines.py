@@ -53,12 +53,9 @@ def _engines(workload: Workload) -> dict[Path, tuple[int, ...]]:
 
 def _nothing_built(make: Make) -> StageFailure:
     signs, workload = make.signs(), make.workload
-    # Without a config for the benchmark and scenario, the legacy code stops without a word.
-    if (
-        workload.site.release.legacy
-        and "building" not in signs
-        and ("system" in signs or not workload.configs)
-    ):
+    # Up to v5.0, the code stops without a word if no system has a config for the benchmark and scenario.
+    is_silent = workload.site.layout.registers_systems and "building" not in signs
+    if is_silent and ("system" in signs or not workload.configs):
         return make.missing_config(signs)
     return StageFailure(
         f"make generate_engines exited with status 0, but wrote no engine in {engine_folder(workload)}.",

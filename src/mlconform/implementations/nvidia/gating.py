@@ -1,15 +1,11 @@
 """Asks the catalog's gates about a cell, with what the checkout shows beyond its release."""
 
-from contextlib import suppress
-
 from msgspec import structs
 
 from mlconform.catalog import gates
-from mlconform.errors import InputError
-from mlconform.files import read_text
 from mlconform.implementations.job import Cell
 from mlconform.implementations.nvidia.checkout import Checkout
-from mlconform.implementations.nvidia.releases import V5_0, Release
+from mlconform.implementations.nvidia.releases import V5_0, V5_1, Release
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.workload import Workload
 from mlconform.records import Prediction
@@ -27,7 +23,7 @@ def predict(site: Site, cell: Cell, available: int) -> Prediction:
     # The number of GPUs is part of a system's identity, so take the fewest for which there is a config.
     for count in [fixed] if fixed else range(usual.gpu_count, available + 1):
         workload = Workload(site, Cell(cell.model, cell.scenario, cell.gpu, count))
-        if workload.configs and (fixed or count % (workload.gpus_per_engine or 1) == 0):
+        if workload.found_configs and (fixed or count % (workload.gpus_per_engine or 1) == 0):
             found = ask_gates(cell, fixed or available, site.release, site.checkout, workload.precision)
             return structs.replace(found, gpu_count=max(count, found.gpu_count))
     return structs.replace(usual, gpu_count=fixed or usual.gpu_count)
@@ -53,8 +49,5 @@ def is_in_release(cell: Cell, checkout: Checkout) -> bool:
 
 def _is_revived(cell: Cell, checkout: Checkout) -> bool:
     """The gate against ResNet-50 in the new layout rests on one missing line, which users do add."""
-    if cell.model != "resnet50" or checkout.release.legacy:
-        return False
-    with suppress(InputError):
-        return "ResNet50" in read_text(checkout.root / "code/plugin/plugin_map.py", limit_mib=1)
-    return True
+    is_broken = cell.model == "resnet50" and checkout.release >= V5_1
+    return is_broken and "ResNet50" in (checkout.text("code/plugin/plugin_map.py") or "ResNet50")

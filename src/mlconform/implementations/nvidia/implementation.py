@@ -10,24 +10,22 @@ from mlconform.errors import InputError, StageFailure, suggest
 from mlconform.execution.container import Containers, Mount
 from mlconform.implementations.data_sets import require_whole_data_set
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.nvidia import config_checks, gating, results, setup_checks
+from mlconform.implementations.nvidia import config_checks, gating, host_checks, results, setup_checks
 from mlconform.implementations.nvidia.artifacts import artifacts
 from mlconform.implementations.nvidia.checkout import open_checkout
 from mlconform.implementations.nvidia.engines import build_engines, engine_folder, was_built
 from mlconform.implementations.nvidia.make import Make
-from mlconform.implementations.nvidia.releases import BENCHMARKS, OVERWRITES_SETTINGS, V4_1, find_release
+from mlconform.implementations.nvidia.releases import BENCHMARKS, find_release
 from mlconform.implementations.nvidia.server import FIRST_PORT, server_args, serving
 from mlconform.implementations.nvidia.settings import NvidiaSettings, lab_variables, split_run_args
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import fitting_batch_size, starting_precision
-from mlconform.implementations.nvidia.workload import Workload, stamp_args
+from mlconform.implementations.nvidia.workload import Workload
 from mlconform.implementations.nvidia.workspace import output_folder
 from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.options import RunOptions
 from mlconform.records import SCENARIOS, Category, Finding, Gpu, Prediction, Stage
 
-# Parts of upstream's code, and the environments that it makes in the checkout, have this path built in.
-_CHECKOUT_IN_CONTAINER = Path("/work")
 _SLOW_MODELS = ("sdxl", "3d-unet", "whisper", "wan-2.2-t2v-a14b", "qwen3-vl-235b-a22b")
 
 
@@ -52,7 +50,13 @@ class Nvidia(Implementation[NvidiaSettings]):
         except InputError as error:
             self._problem = str(error)
         if checkout:
-            self._site = Site(checkout, settings, options.scratch or settings.scratch)
+            self._site = Site(
+                checkout,
+                settings,
+                options.scratch or settings.scratch,
+                auto_config=options.auto_config,
+                is_forced=options.force,
+            )
         else:  # Bad keys are refused all the same.
             split_run_args(settings)
             lab_variables(settings)
@@ -67,8 +71,14 @@ class Nvidia(Implementation[NvidiaSettings]):
         return [*stages, "accuracy"] if self.options.full_accuracy or self.settings.full_accuracy else stages
 
     def proof_terms(self, cell: Cell) -> ProofTerms:
-        takes_our_file = self._site is None or self._site.release.legacy
-        return ProofTerms(settings_out_of_reach="" if takes_our_file else OVERWRITES_SETTINGS)
+        if self._site is None:
+            return ProofTerms()
+        return ProofTerms(
+            settings_out_of_reach=self._site.layout.settings_out_of_reach,
+            # Whisper's builder does so unless its config says otherwise, and no flag can.
+            rewrites_engine=cell.model == "whisper"
+            and self._workload(cell).setting("force_build_engines") is not False,
+        )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         if self._site is None:
@@ -86,6 +96,8 @@ class Nvidia(Implementation[NvidiaSettings]):
             "release": self._site.release.name,
             "precision": workload.precision,
             "target": "99.9" if workload.high_accuracy else None,
+            "config": workload.generated
+            and ("shipped or generated" if workload.shipped_configs else "generated"),
         }
         return {name: value for name, value in found.items() if value}
 
@@ -99,23 +111,12 @@ class Nvidia(Implementation[NvidiaSettings]):
     def side_effects(self) -> Sequence[str]:
         if self._site is None:
             return ()
-        release = self._site.release
         effects = [
             "Every stage stops a running CUDA MPS daemon, and some Server builds start one.",
             f"It writes engines to {self._site.root / 'build'}, points the links there at the scratch "
             "folder, and deletes audit.config and accuracy.txt from the checkout.",
         ]
-        if release >= V4_1:
-            gpus = "Hopper" if release.legacy else "Hopper and Blackwell"
-            consequence = ", and fails if it may not" if release.legacy else ""
-            effects.append(f"On {gpus} it sets the GPU's boost slider with `sudo nvidia-smi`{consequence}.")
-        if not release.legacy:
-            port = self.settings.server_port or FIRST_PORT
-            effects += [
-                "A benchmark's first run installs packages into the checkout, and language models write "
-                "quantized checkpoints to the scratch folder.",
-                f"An LLM server listens on every interface, from port {port}.",
-            ]
+        effects += self._site.layout.side_effects(self._site.release, self.settings.server_port or FIRST_PORT)
         if "maxq" in " ".join(self._site.run_args).lower():
             effects.append("MaxQ changes the GPU's power limit.")
         return effects
@@ -151,9 +152,11 @@ class Nvidia(Implementation[NvidiaSettings]):
             findings += config_checks.check_all_configs(site)
         elif self._is_in_release(cell):
             workload = self._workload(cell)
-            findings += [*config_checks.check_workload(workload), *setup_checks.check_harness(workload)]
-            findings += setup_checks.check_leftovers(workload)
-        return list(dict.fromkeys([*findings, *setup_checks.check_site(site)]))
+            findings += [*config_checks.check_workload(workload), *setup_checks.check_workload(workload)]
+            findings += host_checks.check_workload(workload)
+        return list(
+            dict.fromkeys([*findings, *setup_checks.check_site(site), *host_checks.check_python(site)])
+        )
 
     def exclusive_resource(self) -> str | None:
         return f"checkout {self._site.root}" if self._site else None
@@ -184,8 +187,8 @@ class Nvidia(Implementation[NvidiaSettings]):
         make = self._make(job)
         with output_folder(job, make.workload.site) as folder, serving(make, folder):
             user_conf = folder / "user.conf"
-            if make.workload.site.release.legacy:
-                user_conf.write_text(job.load.user_conf(loaded_samples=job.load.held_samples))
+            if settings := make.workload.site.layout.user_conf(job.load):
+                user_conf.write_text(settings)
             args = [*make.workload.load_args(job.load, make.spell(user_conf)), *server_args(make.workload)]
             # Upstream's summary would call any run under ten minutes INVALID.
             make.run("run_harness", args, folder, "NO_DISPLAY_RESULTS=1")
@@ -196,7 +199,7 @@ class Nvidia(Implementation[NvidiaSettings]):
         make = self._make(job)
         try:
             with output_folder(job, make.workload.site) as folder, serving(make, folder):
-                args = ["--test_mode=AccuracyOnly", *stamp_args(job.load), *server_args(make.workload)]
+                args = [*make.workload.accuracy_args(job.load), *server_args(make.workload)]
                 make.run("run_harness", args, folder)
         except StageFailure as failure:
             # From v5.1, make fails when a score is too low. The score is then the better reason.
@@ -222,11 +225,13 @@ class Nvidia(Implementation[NvidiaSettings]):
     def _make(self, job: Job) -> Make:
         workload = self._workload(job.cell)
         site = workload.site
-        mounts = [Mount(site.root, _CHECKOUT_IN_CONTAINER)]
+        mounts = [Mount(site.root, host_checks.CHECKOUT_IN_CONTAINER)]
         # A user's container may have a scratch folder of its own at that path.
         for folder in (site.scratch, site.config_dir):
             if folder and not folder.is_relative_to(site.root) and folder.exists():
                 mounts.append(Mount(folder))
+        if site.auto_config and self.settings.image:
+            mounts.append(Mount(job.run_dir, read_only=True))
         uuids = [device.uuid for device in job.devices]
         return Make(job, workload, self._containers.executor(gpu_uuids=uuids, mounts=mounts))
 

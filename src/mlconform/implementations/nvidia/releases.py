@@ -10,26 +10,27 @@ from mlconform.errors import InputError, suggest
 class Release:
     name: str
     cuda: str  # Of the release's x86 image.
-    legacy: bool  # Configs are classes, and systems must be registered. Otherwise they are `EXPORTS` tables.
     batch_by_component: bool  # Whether `gpu_batch_size` is a dict.
 
 
-V3_1 = Release("v3.1", "12.2", legacy=True, batch_by_component=False)
-V4_0 = Release("v4.0", "12.2", legacy=True, batch_by_component=False)
-V4_1 = Release("v4.1", "12.4", legacy=True, batch_by_component=True)
-V5_0 = Release("v5.0", "12.8", legacy=True, batch_by_component=True)
-V5_1 = Release("v5.1", "12.9", legacy=False, batch_by_component=True)
-V6_0 = Release("v6.0", "12.9", legacy=False, batch_by_component=True)
+V3_1 = Release("v3.1", "12.2", batch_by_component=False)
+V4_0 = Release("v4.0", "12.2", batch_by_component=False)
+V4_1 = Release("v4.1", "12.4", batch_by_component=True)
+V5_0 = Release("v5.0", "12.8", batch_by_component=True)
+V5_1 = Release("v5.1", "12.9", batch_by_component=True)
+V6_0 = Release("v6.0", "12.9", batch_by_component=True)
 RELEASES = {release.name: release for release in (V3_1, V4_0, V4_1, V5_0, V5_1, V6_0)}
 
-OVERWRITES_SETTINGS = (
-    "from v5.1, NVIDIA's code overwrites user.conf, and has no flag for these settings. To have answers "
-    "logged, add `*.*.accuracy_log_sampling_target = 1024` to build/inference/loadgen/mlperf.conf."
+NOT_DRIVEN = (
+    "mlconform recognises v6.1 and does not drive it: it is the package nv-mlpinf, which works in another "
+    "way. Use v6.0 or earlier, or wrap its commands in an entry of the kind `command`."
 )
 
 
 def find_release(spelling: str) -> Release:
     name = "v" + spelling.strip().lower().removeprefix("v")
+    if name == "v6.1":
+        raise InputError(NOT_DRIVEN)
     if name not in RELEASES:
         raise InputError(f"release '{spelling}' is not known. {suggest(name, RELEASES)}")
     return RELEASES[name]
@@ -39,12 +40,17 @@ def find_release(spelling: str) -> Release:
 class Benchmark:
     name: str  # As `--benchmarks` takes it, and as folders of configs and engines are named.
     components: tuple[str, ...] = ()  # The keys of `gpu_batch_size`, if they are not just the name.
-    harness: str = "Custom"  # Its default `HarnessType` in the legacy format.
+    harness: str = "Custom"  # Its default `HarnessType` up to v5.0.
     binary: str = ""  # The C++ harness in `build/bin`.
+    plugins: tuple[str, ...] = ()  # Its own TensorRT plugins, as folders of `build/plugins`.
     llm: bool = False  # It runs on TensorRT-LLM, with tensor and pipeline parallelism.
     served: bool = False  # By default its harness is the client of a server.
     has_engine: bool = True
     two_targets: bool = False  # It has a 99.9% accuracy target beside the 99% one.
+
+    @property
+    def uses_trtllm(self) -> bool:
+        return self.llm or self.name == "whisper"
 
     def batch_sizes(self, samples: int) -> dict[str, int]:
         """`gpu_batch_size` by component, for a batch of this many samples."""
@@ -61,11 +67,23 @@ class Benchmark:
 # By the model's name in `markers.toml`.
 BENCHMARKS = {
     "resnet50": Benchmark("resnet50", harness="LWIS", binary="harness_default"),
-    "retinanet": Benchmark("retinanet", harness="LWIS", binary="harness_default"),
+    "retinanet": Benchmark(
+        "retinanet",
+        harness="LWIS",
+        binary="harness_default",
+        plugins=("NMSOptPlugin", "retinanetConcatPlugin"),
+    ),
     "bert": Benchmark("bert", binary="harness_bert", two_targets=True),
-    "rnnt": Benchmark("rnnt", binary="harness_rnnt"),
-    "3d-unet": Benchmark("3d-unet", binary="harness_3dunet", two_targets=True),
-    "dlrm-v2": Benchmark("dlrm-v2", binary="harness_dlrm_v2", two_targets=True),
+    "rnnt": Benchmark("rnnt", binary="harness_rnnt", plugins=("RNNTOptPlugin",)),
+    "3d-unet": Benchmark(
+        "3d-unet",
+        binary="harness_3dunet",
+        plugins=("pixelShuffle3DPlugin", "conv3D1X1X1K4Plugin", "conv3D3X3X3C1K32Plugin"),
+        two_targets=True,
+    ),
+    "dlrm-v2": Benchmark(
+        "dlrm-v2", binary="harness_dlrm_v2", plugins=("DLRMv2EmbeddingLookupPlugin",), two_targets=True
+    ),
     "gptj": Benchmark("gptj", binary="harness_llm", llm=True, two_targets=True),
     "sdxl": Benchmark("stable-diffusion-xl"),
     "llama2-70b": Benchmark("llama2-70b", binary="harness_llm", llm=True, two_targets=True),
@@ -94,6 +112,6 @@ RATE_FIELDS = {
 def upstream_names(model: str, scenario: str, release: Release) -> tuple[str, str]:
     """The values of `--benchmarks` and `--scenarios`."""
     name = BENCHMARKS[model].name
-    if scenario == "Interactive" and release.legacy:
+    if scenario == "Interactive" and release <= V5_0:
         return f"{name}-interactive", "Server"
     return name, scenario

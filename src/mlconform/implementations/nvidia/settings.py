@@ -52,6 +52,7 @@ class NvidiaSettings(ContainerSettings, kw_only=True):
 
     system_name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*\Z")] | None = None
     config_dir: Path | None = None
+    auto_config: bool = False
     run_args: list[str] | str = []
     env: dict[str, str | int] = {}
 

@@ -3,8 +3,11 @@
 import os
 import stat
 from collections.abc import Iterator
+from pathlib import Path
 
-from mlconform.implementations.nvidia.advice import severity
+from mlconform.implementations.nvidia import toolchain
+from mlconform.implementations.nvidia.advice import setup_advice, severity
+from mlconform.implementations.nvidia.releases import V3_1, V5_1
 from mlconform.implementations.nvidia.settings import is_shell_safe
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.workload import Workload
@@ -21,43 +24,79 @@ def check_site(site: Site) -> Iterator[Finding]:
             "NVIDIA's code deletes it when it starts.",
             "Delete it, or move it away if you want to keep it.",
         )
-    # From v5.1, the image may supply this instead.
-    tools = site.root / "build" / "inference" / "tools" / "submission"
-    if site.release.legacy and site.checkout.is_whole and not os.path.lexists(tools.parent.parent):
-        message = (
-            f"{tools} is missing: `make build` has not been run, and the code imports it when it starts."
-        )
-        yield Finding(severity(_sees_build(site)), "dependency", message, _build_advice(site))
 
 
-def check_harness(workload: Workload) -> Iterator[Finding]:
-    site, benchmark = workload.site, workload.benchmark
-    # From v5.0 the language models' harness is in Python.
-    if (
-        not benchmark.binary
-        or workload.variant.harness != "custom"
-        or (benchmark.llm and site.release.name >= "v5")
-    ):
+def check_workload(workload: Workload) -> Iterator[Finding]:
+    yield from _dependencies(workload)
+    yield from _harness(workload)
+    yield from _other_products(workload)
+    yield from _sm_line(workload)
+    yield from _leftovers(workload)
+
+
+def obstacles(workload: Workload) -> list[str]:
+    """What stands between this GPU and the release as it ships, each with its remedy."""
+    return [f"{finding.message} {finding.fix}" for finding in _sm_line(workload)]
+
+
+def _dependencies(workload: Workload) -> Iterator[Finding]:
+    site = workload.site
+    for name, command in toolchain.dependencies(workload).items():
+        # Only `make prebuild` reads mitten's.
+        is_read = Path(name).name in site.checkout.text("code/common/paths.py")
+        if is_read and not os.path.lexists(site.root / name):
+            message = f"{site.root / name} is missing, and the code looks for it when it starts."
+            yield Finding(
+                severity(_sees_build(site)), "dependency", message, f"Run `{command}` in {site.root}."
+            )
+
+
+def _harness(workload: Workload) -> Iterator[Finding]:
+    site = workload.site
+    if not (name := toolchain.harness_binary(workload)):
         return
-    path = site.root / "build" / "bin" / benchmark.binary
+    path, certain = site.root / name, _sees_build(site)
     if not os.path.lexists(path):
         # v3.1 has not been seen whole, and may name its binaries differently.
-        certain = _sees_build(site) and site.release.name != "v3.1" and not path.parent.is_symlink()
-        yield Finding(
-            severity(certain), "dependency", f"The harness {path} is not compiled.", _build_advice(site)
-        )
+        certain &= site.release != V3_1 and not path.parent.is_symlink()
+        problem = "is not compiled"
     elif not path.is_symlink() and not (path.stat().st_size and path.stat().st_mode & stat.S_IXUSR):
-        message = f"The harness {path} is empty or not executable."
-        yield Finding(severity(_sees_build(site)), "dependency", message, _build_advice(site))
+        problem = "is empty or not executable"
     elif not path.exists() and not site.settings.uses_container:  # A link may lead to a place in the image.
-        message = f"The harness {path} is a dangling link."
-        yield Finding(severity(_sees_build(site)), "dependency", message, _build_advice(site))
+        problem = "is a dangling link"
+    else:
+        return
+    yield Finding(severity(certain), "dependency", f"The harness {path} {problem}.", _build_advice(workload))
 
 
-def check_leftovers(workload: Workload) -> Iterator[Finding]:
-    """The new layout takes the folder of a quantization that failed for a finished checkpoint."""
+def _other_products(workload: Workload) -> Iterator[Finding]:
     site = workload.site
-    if site.release.legacy or not workload.benchmark.llm:
+    for name, what in toolchain.other_products(workload).items():
+        # From v5.1 the image may supply LoadGen's tools, and a user may have installed the rest elsewhere.
+        is_sure = name == "build/inference" and site.release < V5_1
+        is_expected = site.checkout.is_whole and (is_sure or site.checkout.text("Makefile.build"))
+        if is_expected and not os.path.lexists(site.root / name):
+            message = f"{site.root / name} ({what}) is missing: `make build` has not made it."
+            yield Finding(
+                severity(is_sure and _sees_build(site)), "dependency", message, _build_advice(workload)
+            )
+
+
+def _sm_line(workload: Workload) -> Iterator[Finding]:
+    """A warning, since TensorRT-LLM may have been built in another way."""
+    if toolchain.sm_line_command(workload):
+        gpu, sms = workload.cell.gpu, toolchain.compiled_sms(workload)
+        message = (
+            f'Makefile.build of {workload.site.release.name} compiles TensorRT-LLM with -a="{sms}", and '
+            f"{gpu.name} is SM {gpu.sm}, so its kernels would not run there."
+        )
+        yield Finding("warning", "unsupported-arch", message, _build_advice(workload))
+
+
+def _leftovers(workload: Workload) -> Iterator[Finding]:
+    """From v5.1, upstream takes the folder of a quantization that failed for a finished checkpoint."""
+    site = workload.site
+    if site.release < V5_1 or not workload.benchmark.llm:
         return
     for log in sorted(site.host_path("build/models").glob("*/*-quantized-modelopt/*/stderr.txt")):
         is_this_models = log.parent.name.replace("_", ".").startswith(workload.cell.model)
@@ -72,8 +111,8 @@ def _sees_build(site: Site) -> bool:
     return site.is_certain and not site.settings.mounts and not (site.root / "build").is_symlink()
 
 
-def _build_advice(site: Site) -> str:
-    return f"Run `make build` once in {site.root}, inside the container that will run the tests."
+def _build_advice(workload: Workload) -> str:
+    return f"{toolchain.build_advice(workload)} {setup_advice(workload)}"
 
 
 def _folders(site: Site) -> Iterator[Finding]:

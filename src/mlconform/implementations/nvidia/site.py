@@ -4,10 +4,10 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from mlconform.errors import InputError
 from mlconform.implementations.nvidia.checkout import Checkout
 from mlconform.implementations.nvidia.components import read_components
-from mlconform.implementations.nvidia.configs import ConfigFile, read_classes, read_exports
+from mlconform.implementations.nvidia.configs import Config, ConfigFile
+from mlconform.implementations.nvidia.environment import host_variables
 from mlconform.implementations.nvidia.settings import (
     NvidiaSettings,
     flags_in,
@@ -15,13 +15,9 @@ from mlconform.implementations.nvidia.settings import (
     split_run_args,
     wants_high_accuracy,
 )
-from mlconform.implementations.nvidia.systems import Systems, read_systems
+from mlconform.implementations.nvidia.sizing import Start
+from mlconform.implementations.nvidia.systems import Systems
 
-# What NVIDIA's images and its README set, for a suite that is started inside such a container.
-_FORWARDED = (
-    *("ENV", "OPAL_PREFIX", "HF_HOME", "HF_HUB_OFFLINE", "LIBRARY_PATH", "CUDA_MODULE_LOADING"),
-    *("SYSTEM_NAME", "CONFIG_DIR", "MLPINF_CUSTOM_DEFINITION_PATH"),
-)
 _SCRATCH_VARIABLES = {
     "models": "MODEL_DIR",
     "preprocessed_data": "PREPROCESSED_DATA_DIR",
@@ -32,11 +28,22 @@ _SCRATCH_VARIABLES = {
 class Site:
     """Files are read once, so a run sees one state of the configs throughout."""
 
-    def __init__(self, checkout: Checkout, settings: NvidiaSettings, scratch: Path | None) -> None:
+    def __init__(
+        self,
+        checkout: Checkout,
+        settings: NvidiaSettings,
+        scratch: Path | None,
+        *,
+        auto_config: bool = False,
+        is_forced: bool = False,
+    ) -> None:
         self.checkout = checkout
         self.root = checkout.root
         self.release = checkout.release
+        self.layout = checkout.layout
         self.settings = settings
+        self.auto_config = auto_config or settings.auto_config
+        self.is_forced = is_forced  # Whether cells run that a gate would skip.
         self.run_args = split_run_args(settings)
         self.flags = flags_in(self.run_args)
         self.high_accuracy = wants_high_accuracy(settings)
@@ -46,17 +53,18 @@ class Site:
         self.variables = self._variables()
         self._files: dict[tuple[str, str], list[ConfigFile]] = {}
         self._components: dict[str, dict[str, str]] = {}
-        self._refuse_ignored_keys()
+        self._starts: dict[Start, list[Config]] = {}
+        self.layout.refuse_ignored_keys(self.release, settings, self.flags)
 
     @property
     def config_dir(self) -> Path | None:
         """Configs outside the checkout."""
-        given = self.variables.get(self._config_variable)
+        given = self.variables.get(self.layout.config_variable)
         return self.root / given if given else None
 
     @property
     def system_name(self) -> str | None:
-        return None if self.release.legacy else self.variables.get("SYSTEM_NAME")
+        return None if self.layout.registers_systems else self.variables.get("SYSTEM_NAME")
 
     @property
     def is_certain(self) -> bool:
@@ -65,7 +73,7 @@ class Site:
 
     @cached_property
     def systems(self) -> Systems:
-        return read_systems(self.checkout, self.config_dir)
+        return self.layout.read_systems(self.root, self.release, self.config_dir)
 
     def components(self, benchmark: str) -> dict[str, str]:
         if benchmark not in self._components:
@@ -84,40 +92,26 @@ class Site:
         return self.root / upstream_path
 
     def config_files(self, benchmark: str, scenario: str) -> list[ConfigFile]:
-        """Those of every system. In the legacy format, a run imports them all."""
-        if (benchmark, scenario) not in self._files:
-            if self.release.legacy:
-                folder = self.root / "configs" / benchmark
-                paths = [folder / "__init__.py", folder / scenario / "__init__.py"]
-                files = read_classes([*paths, self.config_path(benchmark, scenario)])
-            else:
-                paths = sorted(self._configs_root.glob(f"*/{scenario}/{benchmark}.py"))
-                files = [read_exports(path) for path in paths]
-            self._files[benchmark, scenario] = files
-        return self._files[benchmark, scenario]
+        """Those of every system."""
+        if (pair := (benchmark, scenario)) not in self._files:
+            self._files[pair] = self.layout.read_configs(self.root, self._configs_folder, *pair)
+        return self._files[pair]
+
+    def configs_in(self, start: Start) -> list[Config]:
+        if start not in self._starts:
+            self._starts[start] = self.layout.read_start(self.root, start)
+        return self._starts[start]
 
     def config_path(self, benchmark: str, scenario: str, system: str = "") -> Path:
         """Where the user's own config belongs."""
-        if self.release.legacy:
-            return self._configs_root / benchmark / scenario / "custom.py"
-        return self._configs_root / system / scenario / f"{benchmark}.py"
+        return self._configs_folder / self.layout.config_name(benchmark, scenario, system)
 
     def configured_pairs(self) -> list[tuple[str, str]]:
-        """The benchmarks and scenarios for which the user may have written a config."""
-        if self.release.legacy:
-            paths = self._configs_root.glob("*/*/custom.py")
-            return sorted((path.parent.parent.name, path.parent.name) for path in paths)
-        return sorted({(path.stem, path.parent.name) for path in self._configs_root.glob("*/*/[!_]*.py")})
+        return self.layout.configured_pairs(self._configs_folder)
 
     @property
-    def _configs_root(self) -> Path:
-        if self.config_dir is None:
-            return self.root / "configs"
-        return self.config_dir / "custom_configs" if self.release.legacy else self.config_dir
-
-    @property
-    def _config_variable(self) -> str:
-        return "MLPINF_CUSTOM_DEFINITION_PATH" if self.release.legacy else "CONFIG_DIR"
+    def _configs_folder(self) -> Path:
+        return self.layout.configs_folder(self.root, self.config_dir)
 
     def _scratch_in_use(self) -> Path | None:
         if given := os.environ.get("MLPERF_SCRATCH_PATH"):
@@ -128,29 +122,10 @@ class Site:
         return None
 
     def _variables(self) -> dict[str, str]:
-        on_host = not self.settings.uses_container
-        variables = {name: os.environ[name] for name in _FORWARDED if on_host and os.environ.get(name)}
+        variables = {} if self.settings.uses_container else host_variables()
         variables |= lab_variables(self.settings)
         if self.settings.system_name:
             variables["SYSTEM_NAME"] = self.settings.system_name
         if self.settings.config_dir:
-            variables[self._config_variable] = str(self.settings.config_dir.resolve())
+            variables[self.layout.config_variable] = str(self.settings.config_dir.resolve())
         return variables
-
-    def _refuse_ignored_keys(self) -> None:
-        """Upstream ignores in silence what it does not know, and would then test something else."""
-        name = self.release.name
-        if self.release.legacy and self.settings.system_name:
-            raise InputError(
-                f"`system_name` has no effect in {name}, which only runs on a registered system. Remove it, "
-                "and run `python3 -m scripts.custom_systems.add_custom_system` in the checkout."
-            )
-        if (config_ver := self.flags.get("config_ver")) is None:
-            return
-        if not self.release.legacy:
-            raise InputError(f"`run_args`: {name} ignores --config_ver. Use `accuracy_target` instead.")
-        if config_ver == "all" or "," in config_ver or self.high_accuracy != ("high_accuracy" in config_ver):
-            raise InputError(
-                "`run_args`: --config_ver must name one variant, and contain high_accuracy if, and only if, "
-                "`accuracy_target` is 99.9. Correct one of them."
-            )

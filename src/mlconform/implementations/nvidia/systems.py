@@ -8,22 +8,23 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from mlconform.errors import InputError
 from mlconform.files import read_text
-from mlconform.implementations.nvidia.checkout import Checkout
 from mlconform.implementations.nvidia.syntax import LIMIT_MIB, last_name, parse_file
 from mlconform.records import Gpu
 
-_FOLDER = "code/common/systems"
+FOLDER = "code/common/systems"
 _MODEL_NUMBER = re.compile(r"[a-z]{1,2}\d+[a-z]?")
+_JETSON_SYSTEMS = {"agx-orin": "Orin", "orin-nx": "Orin_NX"}  # By the start of the GPU's slug.
 _FORM_FACTORS = {"pcie", "sxm", "nvl"}
 
 
 @dataclass(frozen=True)
 class System:
-    name: str  # As a config refers to it: a member of `KnownSystem`, or in the new layout a folder.
+    name: str  # As a config refers to it: a member of `KnownSystem`, or a folder of configs.
     count: int | None = None  # `None` if the source does not show it.
     known_gpu: str = ""  # The member of upstream's `KnownGPU` or `KnownMIG`.
     gpu_name: str = ""  # As the driver names it, where a custom system spells that out.
@@ -36,6 +37,8 @@ class System:
     def could_have(self, gpu: Gpu) -> bool:
         from mlconform.catalog.gpus import satisfies
 
+        if self.name in _JETSON_SYSTEMS.values() and not self.custom:
+            return self.name == jetson_system(gpu)
         if self.gpu_name:
             return _words(self.gpu_name) == _words(gpu.name) or satisfies(gpu, self.gpu_name)
         return not self.known_gpu or _resembles(self.known_gpu, gpu)
@@ -45,25 +48,27 @@ class System:
 class Systems:
     by_name: dict[str, System]
     is_complete: bool  # Every list was there to be read, and was understood.
-    custom_list: Path
+    custom_list: Path | None  # Where the user registers more.
 
     def that_could_have(self, gpu: Gpu) -> list[System]:
         return [system for system in self.by_name.values() if system.could_have(gpu)]
 
 
-def read_systems(checkout: Checkout, custom_folder: Path | None = None) -> Systems:
-    """`custom_folder` is upstream's MLPINF_CUSTOM_DEFINITION_PATH."""
-    folder = checkout.root / _FOLDER
-    custom_list = folder / ("custom_list.json" if checkout.release.name == "v5.0" else "custom_list.py")
-    if custom_folder and checkout.release.legacy:
-        custom_list = custom_folder / "custom_systems" / "custom_list.py"
+def jetson_system(gpu: Gpu) -> str | None:
+    """The one system of upstream's that a Jetson may be. Their names are too alike for `_resembles`."""
+    return next((name for slug, name in _JETSON_SYSTEMS.items() if gpu.slug.startswith(slug)), None)
+
+
+def read_lists(root: Path, custom_list: Path | None) -> Systems:
+    """With no `custom_list`, systems go by their ids, as folders of configs do, and not by their members."""
+    readers = {root / FOLDER / "system_list.py": partial(_stock_systems, by_id=custom_list is None)}
+    if custom_list and custom_list.exists():
+        readers[custom_list] = partial(_custom_systems)
     found: list[System] = []
     is_complete = True
-    for path, read in ((folder / "system_list.py", _stock_systems), (custom_list, _custom_systems)):
-        if path == custom_list and not (checkout.release.legacy and path.exists()):
-            continue
+    for path, read in readers.items():
         try:
-            systems = read(path, checkout.release.legacy)
+            systems = read(path)
         except InputError:
             systems = []
         is_complete &= bool(systems) and all(system.name for system in systems)
@@ -71,7 +76,7 @@ def read_systems(checkout: Checkout, custom_folder: Path | None = None) -> Syste
     return Systems({system.name: system for system in found}, is_complete, custom_list)
 
 
-def _stock_systems(path: Path, legacy: bool) -> list[System]:
+def _stock_systems(path: Path, by_id: bool) -> list[System]:
     """A call that we cannot follow gives a system with no name."""
     found = []
     for call in ast.walk(parse_file(path)):
@@ -81,7 +86,7 @@ def _stock_systems(path: Path, legacy: bool) -> list[System]:
             continue  # Deprecated systems, which upstream recognises only in order to refuse them.
         match call.args:
             case [ast.Constant(str(member)), ast.Constant(str(folder)), _, gpu, ast.List(counts), *_]:
-                name = member if legacy else folder
+                name = folder if by_id else member
                 numbers = [_integer(count) for count in counts]
                 found += [
                     System(name.replace("{}", str(n)) if n else "", n, _known_gpu(gpu)) for n in numbers
@@ -91,7 +96,7 @@ def _stock_systems(path: Path, legacy: bool) -> list[System]:
     return found
 
 
-def _custom_systems(path: Path, legacy: bool) -> list[System]:
+def _custom_systems(path: Path) -> list[System]:
     if path.suffix == ".json":
         try:
             described = json.loads(read_text(path, limit_mib=LIMIT_MIB))

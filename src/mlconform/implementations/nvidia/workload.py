@@ -1,20 +1,26 @@
 """One cell in upstream's terms: its names, the configs that it may run with, and its RUN_ARGS."""
 
 import math
-import platform
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
 from mlconform.catalog.memory import find_precision
+from mlconform.catalog.models import find_model
 from mlconform.implementations.job import Cell
 from mlconform.implementations.nvidia.configs import Config, ConfigFile, Variant, harness_kind
-from mlconform.implementations.nvidia.releases import BENCHMARKS, RATE_FIELDS, upstream_names
+from mlconform.implementations.nvidia.layouts.base import stamp_args
+from mlconform.implementations.nvidia.releases import BENCHMARKS, V5_0, upstream_names
 from mlconform.implementations.nvidia.site import Site
+from mlconform.implementations.nvidia.sizing import Start, default_system_name, fitting_batch_size
+from mlconform.implementations.nvidia.starter import forced_precision, has_code
 from mlconform.implementations.nvidia.systems import System
 from mlconform.loadgen.settings import Load
 
 Value = TypeVar("Value")
+
+_ACCURACY_SCHEDULE_SECONDS = 600
 
 
 class Workload:
@@ -43,51 +49,69 @@ class Workload:
         if site.system_name:
             return [System(site.system_name, custom=True)]
         found = [s for s in site.systems.that_could_have(cell.gpu) if s.count in (None, cell.gpu_count)]
-        if not site.release.legacy:
-            return [*found, *map(System, self.unregistered_names)]
-        # Nobody registers a system that upstream recognises already.
-        if any(system.custom and system.is_described for system in found):
-            return [system for system in found if system.custom]
-        return found
-
-    @property
-    def unregistered_names(self) -> list[str]:
-        """The new layout names an unknown system after the GPU, which the catalog may spell more briefly."""
-        prefix, suffix = f"UNREGISTERED_{platform.machine()}_", f"x{self.cell.gpu_count}"
-        folders = [file.path.parent.parent.name for file in self.site.config_files(self.name, self.scenario)]
-        return [
-            folder
-            for folder in folders
-            if folder.startswith(prefix)
-            and folder.endswith(suffix)
-            and System(folder, gpu_name=folder[len(prefix) : -len(suffix)].replace("_", " ")).could_have(
-                self.cell.gpu
-            )
-        ]
+        return site.layout.likely_systems(found, cell, site.config_files(self.name, self.scenario))
 
     @cached_property
     def files(self) -> list[ConfigFile]:
-        """The config files that a run may import."""
-        files = self.site.config_files(self.name, self.scenario)
-        if self.site.release.legacy:
-            return files
-        by_system = {file.path.parent.parent.name: file for file in files}
-        own = [file for name, file in by_system.items() if self._could_be(name)]
-        return own or [file for name, file in by_system.items() if name == "minimal"]
+        """The config files that a run may import, unless it is given a generated config."""
+        return self.site.layout.imported(self.site.config_files(self.name, self.scenario), self._could_be)
+
+    @cached_property
+    def found_configs(self) -> list[Config]:
+        """Those in the files that may apply: the user's, and upstream's."""
+        configs = [config for file in self.files for config in file.configs if self._is_wanted(config)]
+        for_any = [config for config in configs if config.system == self.site.layout.any_system]
+        return for_any or [config for config in configs if self._could_be(config.system)]
+
+    @cached_property
+    def shipped_configs(self) -> list[Config]:
+        """Upstream's own. One applies only if the host's CPU and memory are those of its system too."""
+        return [config for config in self.found_configs if not self.site.layout.is_users(config.path)]
 
     @cached_property
     def configs(self) -> list[Config]:
         """A run uses one of these, or none."""
-        wanted = self.variant
-        return [
-            config
-            for file in self.files
-            for config in file.configs
-            if (config.variant.harness, config.variant.high_accuracy, config.variant.power)
-            == (wanted.harness, wanted.high_accuracy, wanted.power)
-            and config.variant.label in self.site.flags.get("config_ver", "")
-            and (not self.site.release.legacy or self._could_be(config.system))
-        ]
+        if self.generated is None:
+            return self.found_configs
+        return [*self.shipped_configs, *filter(self._is_wanted, self.site.configs_in(self.generated))]
+
+    @cached_property
+    def generated(self) -> Start | None:
+        """The config that --auto-config gives this cell."""
+        if not self.site.auto_config or self.why_not_generated:
+            return None
+        precision = forced_precision(self.cell, self.site.release)
+        assert precision
+        system = self.site.system_name or default_system_name(self.cell)
+        return Start(self.cell, self.site.release, system, precision)
+
+    @cached_property
+    def why_not_generated(self) -> str:
+        """Empty if --auto-config would give this cell a config."""
+        cell, site = self.cell, self.site
+        if site.release == V5_0:
+            return "v5.0 takes its systems only from a file in the checkout"
+        if (self.variant.harness, self.variant.power) != ("custom", "maxp"):
+            return "`run_args` asks for a Triton or MaxQ config"
+        precision = has_code(cell.model, site.release) and forced_precision(cell, site.release)
+        if cell.gpu.is_cpu or not precision or fitting_batch_size(cell, precision) is None:
+            return f"a config for {cell.model} cannot be derived from the GPU"
+        own = next(filter(self._may_hold_users_config, self.files), None)
+        return f"{own.path} is your own, and comes first" if own else ""
+
+    def _may_hold_users_config(self, file: ConfigFile) -> bool:
+        layout = self.site.layout
+        if not layout.is_users(file.path):
+            return False
+        # Where a folder names the system, one that we merely cannot rule out is likely upstream's.
+        names = {layout.any_system, *(system.name for system in self.systems)}
+        if not (layout.registers_systems or file.path.parent.parent.name in names):
+            return False
+        return not file.is_exact or any(config.path == file.path for config in self.found_configs)
+
+    def _is_wanted(self, config: Config) -> bool:
+        is_labelled = config.variant.label in self.site.flags.get("config_ver", "")
+        return is_labelled and replace(config.variant, label="") == self.variant
 
     def _could_be(self, system_name: str) -> bool:
         if any(system.name == system_name for system in self.systems):
@@ -142,7 +166,7 @@ class Workload:
     def needs_server(self) -> bool:
         default = "trtllm_endpoint" if self.benchmark.served else ""
         core_type = self.site.flags.get("core_type", default).lower()
-        return self.benchmark.llm and not self.site.release.legacy and core_type == "trtllm_endpoint"
+        return self.benchmark.llm and self.site.layout.has_servers and core_type == "trtllm_endpoint"
 
     @property
     def has_engine(self) -> bool:
@@ -165,27 +189,18 @@ class Workload:
         return args
 
     def load_args(self, load: Load, user_conf: str) -> list[str]:
-        """An exactly small run. `--fast` and `--test_run` are no such thing: they last a minute."""
-        field, rate = RATE_FIELDS[self.cell.scenario]
-        held = load.held_samples if self.site.release.legacy else load.loaded_samples
-        args = ["--test_mode=PerformanceOnly", f"--performance_sample_count_override={held}"]
-        if self.site.release.legacy:
-            # A zero on the command line would be dropped, so the file holds the settings. The flag only
-            # satisfies a check, which up to v4.0 wants a whole number.
-            value = math.ceil(load.server_qps) if load.loadgen_scenario == "Server" else rate
-            return [*args, f"--user_conf_path={user_conf}", f"--{field}={value}"]
-        # Here the file would be overwritten. A config's own sample count would outrank the override.
-        args += ["--min_duration=0", f"--min_query_count={load.queries}", *stamp_args(load)]
-        args.append(f"--performance_sample_count={load.loaded_samples}")
+        return ["--test_mode=PerformanceOnly", *self.site.layout.load_args(self.cell, load, user_conf)]
+
+    def accuracy_args(self, load: Load) -> list[str]:
+        args = ["--test_mode=AccuracyOnly", *stamp_args(load)]
         if load.loadgen_scenario != "Server":
-            return [*args, f"--{field}={rate}"]
-        if load.latency_ms:
-            args.append(f"--server_target_latency_ns={round(load.latency_ms * 1e6)}")
-        return [*args, f"--{field}={load.server_qps:.10g}"]
-
-
-def stamp_args(load: Load) -> list[str]:
-    return [f"--max_duration={load.stamp}"] if load.stamp else []
+            return args
+        # LoadGen keeps to Server's schedule here too, so a placeholder rate would take days. No latency is
+        # judged, so queries may as well queue.
+        configured = self.setting("server_target_qps")
+        brisk = (find_model(self.cell.model).samples or 1) / _ACCURACY_SCHEDULE_SECONDS
+        rate = max(configured, brisk) if isinstance(configured, int | float) else brisk
+        return [*args, f"--server_target_qps={math.ceil(rate)}"]
 
 
 def _count(value: object) -> int | None:
