@@ -72,3 +72,44 @@ def test_a_language_models_data_folder_must_hold_its_token_files(new_tree):
     (new_tree.scratch / "preprocessed_data/llama3.1-8b").mkdir(parents=True)
     artifacts = new_tree.implementation().needs(cell("llama3.1-8b", "h100")).artifacts
     assert {"input_ids_padded.npy", "input_lens.npy"} <= {artifact.path.name for artifact in artifacts}
+
+
+def fixes(nvidia, which):
+    return {artifact.path.name: artifact.fix for artifact in nvidia.needs(which).artifacts}
+
+
+def test_a_quantized_checkpoint_is_not_mended_by_a_download(tree):
+    fix = fixes(tree.implementation(), cell("gptj"))["GPTJ-FP8-quantized"]
+    assert "quantize.py" in fix
+    assert "download_model" not in fix
+
+
+def test_llama2_on_four_gpus_surely_reads_the_two_way_folder(tree):
+    folder = "models/Llama2/fp8-quantized-ammo/llama2-70b-chat-hf-tp2pp1-fp8"
+    tree.classes("tensor_parallelism = 4", model="llama2-70b")
+    tree.register(count=4)
+    tree.write("code/llama2-70b/tensorrt/builder.py", f"path = 'build/{folder}'")
+    nvidia, llama = tree.implementation(), cell("llama2-70b", gpu_count=4)
+    assert paths(nvidia, llama, tree.scratch)[folder]
+    assert "--tp_size=4 " in fixes(nvidia, llama)["llama2-70b-chat-hf-tp2pp1-fp8"]
+
+
+def test_a_configured_path_gets_a_command_only_if_that_makes_it(tree):
+    tree.classes("tensor_path = 'build/preprocessed_data/imagenet/ResNet50/int8_chw4/,build/data/mine'")
+    found = fixes(tree.implementation(), cell())
+    assert "make preprocess_data BENCHMARKS=resnet50 EXTERNAL_USER=1" in found["int8_chw4"]
+    assert "The config names this path" in found["mine"]
+
+
+def test_files_that_the_dlrm_harness_derives_are_not_asked_for(tree):
+    tree.classes("tensor_path = '/home/mlperf_inf_dlrmv2/criteo/day23/fp16/dense.npy'", model="dlrm-v2")
+    artifacts = tree.implementation().needs(cell("dlrm-v2")).artifacts
+    assert {a.path.name: a.certain for a in artifacts} == {"model_weights": False, "fp32": False}
+
+
+def test_gptj_scales_that_the_image_may_hold_are_checked_only_if_they_are_here(tmp_path):
+    tree = Tree(tmp_path, "v3.1")
+    assert "GPTJ-07142023.pth" not in fixes(tree.implementation(), cell("gptj"))
+    (tree.scratch / "models/GPTJ-6B/fp8-quantized-ammo").mkdir(parents=True)
+    (tree.scratch / "models/GPTJ-6B/fp8-quantized-ammo/GPTJ-07142023.pth").touch()
+    assert "GPTJ-07142023.pth" in fixes(tree.implementation(), cell("gptj"))

@@ -50,11 +50,11 @@ def _precision(workload: Workload) -> str:
 
 
 def _maker(path: str, steps: list[Recipe]) -> Recipe | None:
-    """The step that makes this path. A config may also name a file in what it makes, or the folder above."""
+    """The step that makes this path. A config may also name a file in what it makes, or a folder above."""
     wanted = Path(path)
     made = [(Path(made), step) for step in steps for made in step.paths]
     exact = [step for place, step in made if place == wanted]
-    near = [step for place, step in made if place in wanted.parents or place.parent == wanted]
+    near = [step for place, step in made if place in wanted.parents or wanted in place.parents]
     # The preprocessing of images writes each format into a folder beside the others.
     beside = [step for place, step in made if place.name == "int8_linear" and place.parent == wanted.parent]
     return next(iter(exact + near + beside), None)

@@ -85,8 +85,13 @@ def recipes(cell: Cell, release: Release, precision: str, tensor_parallelism: in
         return []
     if cell.gpu.unified_memory and release < V5_1:
         rows[0] = structs.replace(rows[0], note=f"{rows[0].note} {_ON_JETSON}".strip())
+    name = BENCHMARKS[cell.model].name
+    variables = f"BENCHMARKS={name} EXTERNAL_USER=1"
+    # From v5.1, `make` would import the benchmark's package first, and all that a run needs with it.
+    script = f"python3 code/{name}/tensorrt/preprocess_data.py"
     words = {
-        "benchmark": f"BENCHMARKS={BENCHMARKS[cell.model].name} EXTERNAL_USER=1",
+        "benchmark": variables,
+        "preprocess": script if release >= V5_1 else f"make preprocess_data {variables}",
         "fetch": f"bash <(curl -fsSL {_DOWNLOADER})",
         "store": _STORE,
         "inference": "3rdparty/mlc-inference" if release >= V6_0 else "build/inference",
