@@ -117,14 +117,27 @@ def test_reaching_a_cap_equal_to_the_count_is_no_fault(tmp_path):
     assert judge(tmp_path, load).verdict == "short"
 
 
-def test_clocks_that_differ_by_a_rounded_millisecond_are_only_noted(healthy, tmp_path):
-    folder = shutil.copytree(healthy, tmp_path / "rounded")
-    error = "PerfClock and system_clock differ by more than 1%!  pc_sc_ratio: 0.983607"
+def log_error(folder, error):
     record = {"key": "error_runtime", "value": error, "metadata": {"is_error": True, "is_warning": False}}
     with (folder / logs.DETAIL).open("a") as detail:
         detail.write(f":::MLLOG {json.dumps(record)}\n")
+
+
+@pytest.mark.parametrize(
+    ("error", "note"),
+    [
+        ("PerfClock and system_clock differ by more than 1%!  pc_sc_ratio: 0.983607", "clocks differed"),
+        ("Loadgen built with uncommitted changes!", "uncommitted changes"),
+        ("Warning: More TLS loggers registerd than can be active simultaneously.", "1,024 threads"),
+    ],
+)
+def test_an_error_that_is_not_about_the_run_is_noted_and_excuses_no_other(healthy, tmp_path, error, note):
+    folder = shutil.copytree(healthy, tmp_path / "noted")
+    log_error(folder, error)
     verdict = judge(folder, small("Offline"))
-    assert (verdict.verdict, "clocks differed" in verdict.notes[-1]) == ("ok", True)
+    assert (verdict.verdict, note in verdict.notes[-1]) == ("ok", True)
+    log_error(folder, "Attempted to complete a sample twice.")
+    assert ["sample twice" in problem for problem in judge(folder, small("Offline")).problems] == [True]
 
 
 def test_logs_from_before_the_stage_are_a_fault(healthy):

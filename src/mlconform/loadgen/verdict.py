@@ -17,8 +17,15 @@ from mlconform.redaction import redact
 
 _SCENARIOS = ("Offline", "Server", "SingleStream", "MultiStream")
 _MOST_ERRORS_SHOWN = 3
-# LoadGen compares its clocks in whole milliseconds, so a sound run of under 100 ms can get this error.
-_CLOCKS_DIFFER = "PerfClock and system_clock differ"
+# Errors that say nothing against the run, each with the note that it becomes.
+_MERELY_NOTED = {
+    # LoadGen compares its clocks in whole milliseconds, so a sound run of under 100 ms can get this.
+    "PerfClock and system_clock differ": "LoadGen's clocks differed by over 1%, as rounding can make them.",
+    # Any tracked file of its repository counts, even one whose mode alone has changed.
+    "Loadgen built with uncommitted changes": "LoadGen was built from a checkout with uncommitted changes.",
+    # Threads may then have to wait for the log, which loses nothing.
+    "More TLS loggers": "Over 1,024 threads called LoadGen, which can slow its logging.",
+}
 _PRINTED_VALIDITY = {"VALID": True, "INVALID": False}
 
 
@@ -47,8 +54,7 @@ def judge(
         _judge_answers(result, folder, detail)
     elif finished:
         _judge_validity(result, detail, asked, strict=strict or bool(asked and asked.strict_latency))
-    if any(_CLOCKS_DIFFER in error for error in detail.errors):
-        result.notes.append("LoadGen's two clocks differed by over 1%, as rounding can make them.")
+    result.notes += [note for words, note in _MERELY_NOTED.items() if any(words in e for e in detail.errors)]
     if result.problems:
         result.verdict = "fault"
         result.problems = [redact(problem) for problem in result.problems]  # They quote the logs.
@@ -105,7 +111,7 @@ def _disagreement(result: LoadgenVerdict, summary: Summary, detail: Detail) -> s
 
 def _errors(result: LoadgenVerdict, summary: Summary, detail: Detail) -> Iterator[str]:
     capped = result.queries is not None and result.queries == detail.number("effective_max_query_count")
-    harmless = [_CLOCKS_DIFFER, *(["Max query count reached"] if capped else [])]
+    harmless = [*_MERELY_NOTED, *(["Max query count reached"] if capped else [])]
     errors = Counter(error for error in detail.errors if not any(words in error for words in harmless))
     for error, count in errors.most_common(_MOST_ERRORS_SHOWN):
         yield f"LoadGen logged an error{f' {count} times' if count > 1 else ''}: {error[:300].strip()}"
