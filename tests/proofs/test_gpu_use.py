@@ -9,6 +9,7 @@ import pytest
 from tests.support.harness import lab_entry
 
 ON_THE_CPU = "gpus = []; time.sleep(0.3)"
+UNKNOWN_SIZE = -1
 needs_the_hosts_pids = pytest.mark.skipif(
     Path("/proc/self/ns/pid").stat().st_ino != 0xEFFFFFFC, reason="the tests run in a pid namespace"
 )
@@ -123,20 +124,53 @@ def test_an_entry_can_opt_out(conform, gpus):
 
 
 @pytest.mark.parametrize(
-    ("name", "mib", "status"),
+    ("names", "draws", "mib", "is_desktop"),
     [
-        ("gnome-remote-desktop-daemon", 260, "pass"),
-        ("gnome-remote-desktop-daemon", 9000, "error"),
-        ("trainer", 260, "error"),
+        (["gnome-remote-desktop-daemon"], False, 260, True),
+        (["gnome-remote-desktop-daemon"], True, UNKNOWN_SIZE, True),
+        (["browser", "player"], True, 600, True),
+        (["gnome-remote-desktop-daemon"], True, 9000, False),
+        (["trainer"], False, 260, False),
+        (["trainer"], True, UNKNOWN_SIZE, False),
+        (["python3"], True, 260, False),
+        (["worker1", "worker2", "worker3"], True, 900, False),
     ],
 )
-def test_only_a_small_process_of_the_desktop_leaves_the_card_free(
-    conform, gpus, neighbour, name, mib, status
+def test_a_desktop_is_a_warning_and_a_job_blocks_the_card(
+    conform, gpus, neighbour, names, draws, mib, is_desktop
 ):
-    gpus("rtx4090").set(0, holder_pid=neighbour(name), process_mib=mib)
-    assert conform("--gpu-wait=0", lab=lab_entry()).cell["status"] == status
+    pids = [str(neighbour(name)) for name in names]
+    listed = " ".join(pids)
+    gpus("rtx4090").set(0, holder_pid=listed, drawing_pid=listed if draws else "", process_mib=mib)
+    result = conform("--gpu-wait=0", lab=lab_entry())
+    if is_desktop:
+        [said] = result.cell["warnings"]
+        assert (result.cell["status"], result.cell["unproven"]) == ("pass", [])
+        assert "GPU 0 also serves a desktop" in result.out
+    else:
+        said = result.cell["reason"]
+        assert (result.cell["status"], result.cell["category"]) == ("error", "driver")
+    assert all(f"(pid {pid})" in said for pid in pids)
 
 
-def test_the_desktop_vouches_for_nothing(conform, gpus, neighbour):
-    gpus("rtx4090").set(0, holder_pid=neighbour("gnome-remote-desktop-daemon"), process_mib=260)
-    assert_fell_back(conform(lab=lab_entry(harness=ON_THE_CPU)))
+def test_a_job_beside_a_desktop_blocks_the_card(conform, gpus, neighbour):
+    desktop, job = neighbour("browser"), neighbour("trainer")
+    gpus("rtx4090").set(0, holder_pid=f"{desktop} {job}", drawing_pid=desktop, process_mib=260)
+    assert f"in use by trainer (pid {job})." in conform("--gpu-wait=0", lab=lab_entry()).cell["reason"]
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_the_desktop_vouches_for_nothing(conform, gpus, neighbour, when):
+    pid = neighbour("browser")
+    desktop = {"process_mib": 260, "drawing_pid": pid, "holder_pid": pid}
+    gpus("rtx4090").set(0, **desktop if when == "before" else {})
+    assert_fell_back(conform(lab=lab_entry(harness=f"set_gpu(**{desktop}); {ON_THE_CPU}")))
+
+
+def test_memory_that_the_desktop_takes_is_neither_a_sign_of_use_nor_a_leak(conform, gpus, neighbour):
+    gpus("rtx4090").set(0, drawing_pid=neighbour("Xorg"), process_mib=200, used_mib=200)
+    # In small steps, because the simulated card cannot change both figures at once.
+    grow = "for mib in range(200, 600, 20): set_gpu(process_mib=mib, used_mib=mib); time.sleep(0.05)"
+    result = conform(lab=lab_entry(harness=f"{grow}\n{ON_THE_CPU}"))
+    assert_fell_back(result)
+    assert result.cell["warnings"] == []

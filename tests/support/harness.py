@@ -69,7 +69,8 @@ def set_gpu(**values):
     for card in Path(os.environ["SIMULATED_NVML"]).glob("*/uuid"):
         if card.read_text() in os.environ["CUDA_VISIBLE_DEVICES"]:
             for name, value in values.items():
-                card.with_name(name).write_text(str(value))
+                (draft := card.with_name(f"{name}.{os.getpid()}")).write_text(str(value))
+                draft.replace(card.with_name(name))  # Or a reader could find the file empty.
 
 
 def build(model, engine_dir, batch=0):

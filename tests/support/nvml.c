@@ -89,15 +89,38 @@ int nvmlDeviceGetTotalEccErrors(handle h, unsigned uncorrected, unsigned counter
     return wide(h, uncorrected ? "ecc_uncorrected" : "ecc_corrected", value);
 }
 
-/* A process is on a card if `holder_pid` names it, or if it locks the byte that model.py derives from the
- * card's UUID. The kernel then gives its pid as we see it, whichever container it is in. */
+static unsigned read_pids(handle h, const char *name, unsigned *pids) {
+    char words[256] = "", *rest = words;
+    unsigned found = 0;
+    text(h, name, words, sizeof words);
+    while (found < 63 && (pids[found] = strtoul(rest, &rest, 10))) found++;
+    return found;
+}
+
+/* Each process has `process_mib` of memory. -1 is NVML's "not available". */
+static int list(handle h, const unsigned *pids, unsigned found, unsigned *count, process *processes) {
+    u64 mib = 2048;
+    unsigned room = processes ? *count : 0;
+    *count = found;
+    if (found > room) return TOO_SMALL;
+    wide(h, "process_mib", &mib);
+    for (unsigned i = 0; i < found; i++) processes[i] = (process){pids[i], mib == -1ULL ? mib : mib << 20};
+    return OK;
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(handle h, unsigned *count, process *processes) {
+    unsigned pids[64];
+    return list(h, pids, read_pids(h, "drawing_pid", pids), count, processes);
+}
+
+/* A process computes on a card if `holder_pid` lists it, or if it locks the byte that model.py derives from
+ * the card's UUID. The kernel then gives its pid as we see it, whichever container it is in. */
 int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *count, process *processes) {
-    unsigned pids[64], found = 0, pid, unlisted, mib;
+    unsigned pids[64], found = read_pids(h, "holder_pid", pids), pid, unlisted;
     char uuid[13], line[256];
     u64 byte;
-    if (narrow(h, "holder_pid", &pid) == LOST) return LOST;
+    if (exists(h % 256, "lost")) return LOST;
     if (exists(h, "lists_no_processes")) return NOT_SUPPORTED;
-    if (pid) pids[found++] = pid;
     narrow(h, "hides_processes", &unlisted);
     text(h, "uuid", uuid, sizeof uuid);
     FILE *locks = fopen("/proc/locks", "r");
@@ -105,12 +128,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(handle h, unsigned *count, process *
         if (sscanf(line, "%*s POSIX %*s %*s %u %*s %llu", &pid, &byte) == 2 && byte == (1ULL << 32) + strtoull(uuid + 4, NULL, 16))
             pids[found++] = pid;
     fclose(locks);
-    unsigned room = processes ? *count : 0;
-    *count = found;
-    if (found > room) return TOO_SMALL;
-    if (narrow(h, "process_mib", &mib) != OK) mib = 2048;
-    for (unsigned i = 0; i < found; i++) processes[i] = (process){pids[i], (u64)mib << 20};
-    return OK;
+    return list(h, pids, found, count, processes);
 }
 
 int nvmlEventSetCreate(handle **set) { *set = calloc(1, sizeof(handle)); return OK; }

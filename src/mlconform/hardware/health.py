@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pynvml
 
 from mlconform.hardware.nvml import GpuLost, ask, handles
-from mlconform.hardware.processes import computing_on, used_mib
+from mlconform.hardware.processes import MemoryRise, computing_on, used_mib
 from mlconform.records import Device, Telemetry
 
 _SAMPLE_SECONDS = 0.1
@@ -47,12 +47,20 @@ def holders(device: Device) -> list[str]:
     return sorted(str(process) for process in listed if not (process.is_mps_server or process.is_desktop))
 
 
+def desktop_warnings(device: Device) -> list[str]:
+    """Names what `holders` lets pass. Raises `GpuLost`."""
+    handle, _ = handles(device)
+    names = ", ".join(sorted(str(process) for process in computing_on(handle) or [] if process.is_desktop))
+    warning = f"GPU {device.index} also serves a desktop, which takes some of its memory and time: {names}."
+    return [warning] if names else []
+
+
 class _CardWatch:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.telemetry = Telemetry(uuid=device.uuid)
         self._handle, self._card = handles(device)
-        self._memory_before = used_mib(self._handle)
+        self.memory_rise = MemoryRise(self._handle)
         self._ecc_seen = self._ecc_counts()
         self._events = ask(pynvml.nvmlEventSetCreate)
         if self._events is not None:
@@ -92,10 +100,6 @@ class _CardWatch:
         if uncorrected > 0:
             faults.append(Fault(f"{name} had {uncorrected} uncorrected ECC error(s).", blames_card=True))
         return faults
-
-    def leaked_mib(self) -> int:
-        used = used_mib(self._handle)
-        return 0 if used is None or self._memory_before is None else used - self._memory_before
 
     def close(self) -> None:
         if self._events is not None:
@@ -156,7 +160,7 @@ class HealthWatch:
         settled = time.monotonic() + _LEAK_SETTLE_SECONDS
         for card in self._cards:
             with suppress(GpuLost):
-                while check_leaks and (leaked := card.leaked_mib()) > _LEAK_MIB:
+                while check_leaks and (leaked := card.memory_rise.mib()) > _LEAK_MIB:
                     if time.monotonic() > settled:
                         self.warnings.append(
                             f"GPU {card.device.index} leaked {leaked} MiB: it is still in use."

@@ -15,7 +15,10 @@ _DESKTOP_PROGRAMS = (
     *("gnome-remote-de", "gnome-shell", "gnome-control-c", "nautilus", "mutter", "kwin", "plasmashell"),
     *("Xorg", "Xwayland", "xdg-desktop-por", "snapd-desktop-i", "sunshine", "rustdesk", "nxnode", "dcvagent"),
 )
-_LARGEST_DESKTOP_MIB = 1024
+# A simulator or a trainer may draw too. Some versions of PyTorch give their process the second name.
+_JOB_PROGRAMS = ("python", "pt_main_thread")
+_LARGEST_DESKTOP_PROCESS_MIB = 1024
+_LARGEST_DESKTOP_MIB = 2048  # Or a job of many small workers would pass for one.
 
 
 class GpuProcess(NamedTuple):
@@ -39,21 +42,54 @@ def computing_on(handle: Any) -> list[GpuProcess] | None:
     if not listed:
         return []
     listed = [*listed, *(ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or ())]
-    drawing = {process.pid for process in ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or ()}
-    return list(
-        {process.pid: _describe(process, draws=process.pid in drawing) for process in listed}.values()
-    )
+    sizes, drawing = _mib_by_pid(listed), _drawing_on(handle)
+    found = [_describe(pid, mib, draws=pid in drawing) for pid, mib in sizes.items()]
+    if sum(sizes[process.pid] or 0 for process in found if process.is_desktop) > _LARGEST_DESKTOP_MIB:
+        return [process._replace(is_desktop=False) for process in found]
+    return found
 
 
-def _describe(process: Any, *, draws: bool) -> GpuProcess:
+def _drawing_on(handle: Any) -> dict[int, int | None]:
+    return _mib_by_pid(ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or [])
+
+
+def _mib_by_pid(listed: list[Any]) -> dict[int, int | None]:
+    """With Windows' driver, as under WSL, NVML gives no sizes."""
+    return {each.pid: None if each.usedGpuMemory is None else each.usedGpuMemory // MIB for each in listed}
+
+
+def _describe(pid: int, mib: int | None, *, draws: bool) -> GpuProcess:
     try:
-        name = psutil.Process(process.pid).name()  # Not its command line, which may hold a secret.
+        name = psutil.Process(pid).name()  # Not its command line, which may hold a secret.
     except psutil.Error:
         name = "a process of another container or user"
-    is_small = (process.usedGpuMemory or 0) <= _LARGEST_DESKTOP_MIB * MIB
-    return GpuProcess(process.pid, name, is_small and (draws or name.startswith(_DESKTOP_PROGRAMS)))
+    acts_like_one = draws and mib is not None and not name.startswith(_JOB_PROGRAMS)
+    is_small = (mib or 0) <= _LARGEST_DESKTOP_PROCESS_MIB
+    return GpuProcess(pid, name, is_small and (acts_like_one or name.startswith(_DESKTOP_PROGRAMS)))
 
 
 def used_mib(handle: Any) -> int | None:
     memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     return None if memory is None else int(memory.used // MIB)
+
+
+class MemoryRise:
+    """How much more of a card is in use than at first, leaving out the processes that drew on it then.
+
+    A desktop's memory grows whenever a window opens, which says nothing about a cell.
+    """
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._drawing = set(_drawing_on(handle))
+        self._before = self._used_by_others()
+
+    def mib(self) -> int:
+        used = self._used_by_others()
+        return 0 if used is None or self._before is None else used - self._before
+
+    def _used_by_others(self) -> int | None:
+        used = used_mib(self._handle)
+        if used is None or not self._drawing:
+            return used
+        return used - sum(mib or 0 for pid, mib in _drawing_on(self._handle).items() if pid in self._drawing)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from mlconform.hardware.nvml import GpuLost, handles
-from mlconform.hardware.processes import GpuProcess, computing_on, used_mib
+from mlconform.hardware.processes import GpuProcess, MemoryRise, computing_on
 from mlconform.records import Device, Proof
 
 NAME = "gpu"
@@ -30,7 +30,7 @@ class _CardUse:
         self.user: GpuProcess | None = None  # One of ours.
         self.newcomers: dict[int, GpuProcess] = {}  # Those that are not known to be ours.
         self._handle, _ = handles(device)
-        self._memory_before = used_mib(self._handle)
+        self._memory = MemoryRise(self._handle)
         self._memory_rise = 0
         listed = computing_on(self._handle)
         self._is_listed = listed is not None
@@ -47,8 +47,7 @@ class _CardUse:
                 self.user = process
             elif process.pid not in self._before and not process.is_desktop:
                 self.newcomers.setdefault(process.pid, process)
-        if (used := used_mib(self._handle)) is not None and self._memory_before is not None:
-            self._memory_rise = max(self._memory_rise, used - self._memory_before)
+        self._memory_rise = max(self._memory_rise, self._memory.mib())
 
     def doubt(self, began: float, *, shared: bool) -> str:
         """Why the card may have been used although no process of ours was seen on it."""

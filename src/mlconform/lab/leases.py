@@ -64,6 +64,7 @@ class Leases:
                 if others := health.holders(device):
                     busy.append(f"GPU {device.index} is in use by {', '.join(others)}.")
                 if not others or self._share:
+                    lease.warnings += health.desktop_warnings(device)
                     lease.locks[device] = lock
             except GpuLost:
                 lost.append(health.lost_message(device))
@@ -71,7 +72,7 @@ class Leases:
                 if device not in lease.locks:
                     lock.release()
         if len(lease.locks) == count:
-            lease.warnings = lost + busy
+            lease.warnings += lost + busy
             return True
         if len(pool) - len(lost) < count:
             raise StageFailure(" ".join(lost), category="driver", fix=LOST_GPU_FIX)
