@@ -128,7 +128,6 @@ def log_error(folder, error):
     [
         ("PerfClock and system_clock differ by more than 1%!  pc_sc_ratio: 0.983607", "clocks differed"),
         ("Loadgen built with uncommitted changes!", "uncommitted changes"),
-        ("Warning: More TLS loggers registerd than can be active simultaneously.", "1,024 threads"),
     ],
 )
 def test_an_error_that_is_not_about_the_run_is_noted_and_excuses_no_other(healthy, tmp_path, error, note):

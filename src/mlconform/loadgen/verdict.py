@@ -23,8 +23,6 @@ _MERELY_NOTED = {
     "PerfClock and system_clock differ": "LoadGen's clocks differed by over 1%, as rounding can make them.",
     # Any tracked file of its repository counts, even one whose mode alone has changed.
     "Loadgen built with uncommitted changes": "LoadGen was built from a checkout with uncommitted changes.",
-    # Threads may then have to wait for the log, which loses nothing.
-    "More TLS loggers": "Over 1,024 threads called LoadGen, which can slow its logging.",
 }
 _PRINTED_VALIDITY = {"VALID": True, "INVALID": False}
 
