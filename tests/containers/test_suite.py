@@ -36,6 +36,47 @@ def test_a_container_is_seen_on_its_card_and_cannot_fall_back(conform, gpus, gpu
     assert (on_cpu["status"], on_cpu["category"]) == ("error", "cpu-fallback")
 
 
+@pytest.mark.parametrize(
+    ("minors", "names", "outcome"),
+    [
+        pytest.param([0, 1], ["0", "1"], ["nvidia1"], id="by index"),
+        pytest.param([1, 0], ["1", "0"], ["nvidia0"], id="an index is not a device file's number"),
+        pytest.param([0], ["other"], ["nvidia0"], id="all, of one"),
+        pytest.param([None], ["other"], ["nvidia0"], id="all, of one without a device file"),
+        pytest.param([0, 1], ["1", "0"], "gave /dev/nvidia0 in place of /dev/nvidia1", id="a stale index"),
+        pytest.param(
+            [1], ["a", "b"], "gave /dev/nvidia0, /dev/nvidia1 in place of", id="all, with one hidden"
+        ),
+        pytest.param([0, 1], ["a", "b"], "unresolvable CDI devices nvidia.com/gpu=GPU-", id="all, of two"),
+        pytest.param([None, None], ["0", "1"], "unresolvable CDI", id="an index that cannot be checked"),
+    ],
+)
+def test_where_cdi_knows_no_uuid_a_cell_gets_its_own_card_or_none(
+    conform, gpus, gpu_podman, tmp_path, minors, names, outcome
+):
+    cards = gpus(*["l4", "h100"][-len(minors) :])
+    for index, minor in enumerate(minors):
+        cards.set(index, **{} if minor is None else {"minor": minor})
+    gpu_podman.offer_gpus(*names)
+    check = f"assert [name for name in os.listdir('/dev') if 'nvidia' in name] == {outcome!r}"
+    cell = conform("--gpu=h100", lab=in_image(gpu_podman, harness=check), env=gpu_podman.env).cell
+    if isinstance(outcome, list):
+        assert (cell["status"], cell["unproven"]) == ("pass", []), cell["reason"]
+    else:
+        assert (cell["status"], cell["category"], harness.events(tmp_path)) == ("error", "container", [])
+        assert outcome in cell["reason"]
+    wait_for(lambda: gpu_podman.ours() == [], "our containers to go")
+
+
+def test_a_mig_slice_never_gets_its_whole_card(conform, gpus, gpu_podman):
+    cards = gpus("a100")
+    cards.set(0, minor=0)
+    cards.split(0, "1g.10gb", 9728, 1)
+    gpu_podman.offer_gpus("0")
+    cell = conform(lab=in_image(gpu_podman), env=gpu_podman.env).cell
+    assert (cell["status"], "nvidia.com/gpu=MIG-" in cell["reason"]) == ("error", True)
+
+
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
 @pytest.mark.parametrize("habit", ["", "settings.max_duration_ms = 0"])
 def test_a_container_keeps_utc_whatever_the_hosts_zone(conform, engine, zone, habit):

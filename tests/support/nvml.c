@@ -58,6 +58,7 @@ int nvmlDeviceGetCount_v2(unsigned *value) { return narrow(0, "count", value); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *h) { *h = index + 1; return exists(*h, "lost") ? LOST : OK; }
 int nvmlDeviceGetName(handle h, char *value, unsigned size) { return text(h, "name", value, size); }
 int nvmlDeviceGetUUID(handle h, char *value, unsigned size) { return text(h, "uuid", value, size); }
+int nvmlDeviceGetMinorNumber(handle h, unsigned *value) { return narrow(h, "minor", value); }
 int nvmlDeviceGetPowerUsage(handle h, unsigned *value) { return narrow(h, "milliwatts", value); }
 int nvmlDeviceGetTemperature(handle h, unsigned sensor, unsigned *value) { return narrow(h, "celsius", value); }
 /* Only the old name, as in a driver before 535. */

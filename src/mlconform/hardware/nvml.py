@@ -1,6 +1,7 @@
-"""The little of NVML that both the inventory and the health checks need."""
+"""The little of NVML that several modules need."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -46,3 +47,17 @@ def handles(device: Device) -> tuple[Any, Any]:
             if ask(pynvml.nvmlDeviceGetUUID, handle) == device.uuid:
                 return handle, card
     raise GpuLost("NVML no longer lists it")
+
+
+def card_numbers(uuid: str) -> tuple[int, int | None] | None:
+    """A whole card's index, and the N of its `/dev/nvidiaN` where it has one. `None` for a MIG slice."""
+    for index in range(card_count()):
+        with suppress(GpuLost):
+            card = ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+            if card is not None and ask(pynvml.nvmlDeviceGetUUID, card) == uuid:
+                return index, ask(pynvml.nvmlDeviceGetMinorNumber, card)
+    return None
+
+
+def card_count() -> int:
+    return ask(pynvml.nvmlDeviceGetCount) or 0

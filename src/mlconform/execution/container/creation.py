@@ -25,6 +25,7 @@ class Blueprint:
     gpu_uuids: Sequence[str]
     mounts: Sequence[Mount]
     rootless: bool
+    gpu_names: Sequence[str] = ()  # What the engine calls those GPUs, if not by their UUIDs.
 
     @property
     def user(self) -> str:
@@ -47,7 +48,7 @@ class Blueprint:
     @property
     def gpus_to_request(self) -> Sequence[str]:
         """NVIDIA's runtime goes by the variable alone, and on a Jetson it refuses a request beside it."""
-        return () if "nvidia" in (self.settings.runtime or "") else self.gpu_uuids
+        return () if "nvidia" in (self.settings.runtime or "") else self.gpu_names or self.gpu_uuids
 
     @property
     def shm_bytes(self) -> int | None:
@@ -105,7 +106,7 @@ def _create_on_podman(api: Any, plan: Blueprint) -> None:
     from docker.errors import APIError
 
     settings = plan.settings
-    devices = [*settings.devices, *(f"nvidia.com/gpu={uuid}" for uuid in plan.gpus_to_request)]
+    devices = [*settings.devices, *(f"nvidia.com/gpu={name}" for name in plan.gpus_to_request)]
     named_network = settings.network not in _PODMAN_NETWORK_MODES
     specification = {
         "name": plan.name,

@@ -17,7 +17,7 @@ from mlconform.execution.container.settings import ContainerSettings, Mount
 from mlconform.execution.log import StageLog
 
 _SURVEY = (
-    f'for file in {gpus.DEVICE_FILES}; do [ -e "$file" ] && echo gpu; done;'
+    f'for file in {gpus.DEVICE_FILES}; do [ -e "$file" ] && echo "gpu $file"; done;'
     'for map in uid gid; do while read -r row; do echo "$map $row"; done </proc/self/${map}_map; done'
 )
 
@@ -47,6 +47,7 @@ class ContainerExecutor(ABC):
         self._name = settings.container or ""
         self._user = ""
         self._default_user = ""  # The container's own, where we made it.
+        self._gpu_files: list[str] = []  # The device files that the last survey found.
 
     def start(self, command: Command, log: StageLog) -> ContainerProcess:
         if any("\0" in text for text in (*command.argv, *command.env, *command.env.values())):
@@ -103,7 +104,8 @@ class ContainerExecutor(ABC):
             # The caller is root to a rootless engine. With `keep-id`, that root has another number inside.
             own = {row[0]: row[1] for row in rows if row[2:] == ["0", "1"]}
             self._user = f"{own.get('uid', 0)}:{own.get('gid', 0)}"
-        return not self._gpu_uuids or ["gpu"] in rows
+        self._gpu_files = [row[-1] for row in rows if row[:1] == ["gpu"]]
+        return not self._gpu_uuids or bool(self._gpu_files)
 
     def _ask(self, script: str, mark: int, seconds: float) -> str:
         answer = _Capture()
@@ -178,6 +180,23 @@ class OwnContainer(ContainerExecutor):
         ours = sorted(self._mounts, key=lambda mount: not mount.read_only)
         mounts = list({paths.place_of(mount): mount for mount in (*ours, *self._lab_mounts)}.values())
         require_sources(mounts)
+        refusals = []
+        for naming in gpus.ways_to_name(self._gpu_uuids):
+            try:
+                self._start(engine, mounts, naming.names)
+                break
+            except StageFailure as failure:
+                if "unresolvable CDI devices" not in failure.reason:
+                    raise self._explain(engine, failure) from None
+                refusals.append(failure)
+                self.close()
+        else:
+            raise self._explain(engine, refusals[0])
+        if not self._survey():
+            raise gpus.no_gpu_support(engine, "the container started without any GPU device")
+        naming.require_same_cards(engine, self._gpu_files, privileged=self._settings.privileged)
+
+    def _start(self, engine: Engine, mounts: Sequence[Mount], gpu_names: Sequence[str]) -> None:
         blueprint = Blueprint(
             ownership.new_name(),
             self._image_id(),
@@ -185,19 +204,13 @@ class OwnContainer(ContainerExecutor):
             self._gpu_uuids,
             mounts,
             engine.is_rootless,
+            gpu_names,
         )
         self._name, self._default_user = blueprint.name, blueprint.user
-        try:
-            create(engine, blueprint)
-            with engine.calling(f"start a container of {self._settings.image}", START_SECONDS) as api:
-                self._lifeline = Channel(
-                    api.attach_socket(self._name, {"stdin": 1, "stdout": 1, "stream": 1})
-                )
-                api.start(self._name)
-        except StageFailure as failure:
-            raise self._explain(engine, failure) from None
-        if not self._survey():
-            raise gpus.no_gpu_support(engine, "the container started without any GPU device")
+        create(engine, blueprint)
+        with engine.calling(f"start a container of {self._settings.image}", START_SECONDS) as api:
+            self._lifeline = Channel(api.attach_socket(self._name, {"stdin": 1, "stdout": 1, "stream": 1}))
+            api.start(self._name)
 
     def _explain(self, engine: Engine, failure: StageFailure) -> StageFailure:
         detail = failure.reason.partition(": ")[2].rstrip(".")
