@@ -131,6 +131,41 @@ def test_jetsons_that_share_a_name_are_told_apart_by_memory():
 
 
 @pytest.mark.parametrize(
+    ("name", "sm", "slug", "shares"),
+    [
+        ("NVIDIA Thor", 110, "jetson-thor", True),
+        ("NVIDIA Tegra NVIDIA Thor", None, "jetson-thor", True),
+        ("NVIDIA Tegra Orin (nvgpu)", None, "agx-orin-64gb", True),
+        ("NVIDIA Graphics Device", 110, "graphics-device", True),
+        ("NVIDIA Graphics Device", 107, "graphics-device", False),
+    ],
+)
+def test_shared_memory_is_known_by_the_name_or_the_sm(name, sm, slug, shares):
+    device = identify(name, sm, 61.3)
+    assert (device.slug, device.unified_memory) == (slug, shares)
+
+
+def test_no_sm_has_both_shared_memory_and_memory_of_its_own():
+    shared, own = ({g.sm for g in all_gpus().values() if g.unified_memory is kind} for kind in (True, False))
+    assert shared & own == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "slug"),
+    [
+        ("NVIDIA VR200", "vr200"),
+        ("GR200-288GB", "vr200"),
+        ("NVIDIA RTX PRO 4500 Blackwell Server Edition", "rtx-pro-4500"),
+        ("NVIDIA Jetson AGX Thor 128G", "jetson-thor"),
+        ("NVIDIA RTX PRO 4500 Blackwell 32GB", "rtx-pro-4500"),
+        ("NVIDIA GB10", "gb10"),
+    ],
+)
+def test_the_gpus_of_v6_1_are_known(name, slug):
+    assert require_gpu(name).slug == slug
+
+
+@pytest.mark.parametrize(
     ("present", "asked", "expected"),
     [
         ("a100-80gb", "a100", True),

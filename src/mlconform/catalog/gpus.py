@@ -28,8 +28,8 @@ _FIRST_SM_WITH_MIG, _SM_WITHOUT_MIG = 80, (86, 87, 89)
 _MIG_PROFILE = re.compile(r"(?:\d+x)?((?:\d+c\.)?\d+g\.(\d+)gb)(?:[+.-]?(?:me\.all|me|gfx)\b)?")
 _MEMORY = re.compile(r"\b(\d+) ?(?:gib|gb|g|c|q)\b")  # C and Q end the profiles of virtual GPUs.
 _NOISE = re.compile(
-    r"\((?:ada lovelace|nvgpu)\)|\b(?:nvidia|geforce|tesla|virtualized|grid|jetson|hgx|dgx|gpu|generation"
-    r"|edition|blackwell|grace ?hopper|superchip|sxm\d?|hbm\de?|cts|0\d)\b"
+    r"\((?:ada lovelace|nvgpu)\)|\b(?:nvidia|geforce|tesla|virtualized|grid|jetson|tegra|hgx|dgx|gpu"
+    r"|generation|edition|blackwell|grace ?hopper|superchip|sxm\d?|hbm\de?|cts|0\d)\b"
 )
 _LAPTOP = re.compile(r"\b(?:with max q design|mobile)\b")
 _BUS = re.compile(r"\bpcie?\b")
@@ -100,6 +100,8 @@ def identify(nvml_name: str, sm: int | None, memory_gib: float | None) -> Gpu:
     known = _look_up(nvml_name, memory_gib) or Gpu(slugify(nvml_name), nvml_name.strip() or "GPU", 0, 0.0)
     if known.is_cpu:  # Whatever a device calls itself, it must not be taken for the CPU.
         known = structs.replace(known, slug="gpu")
+    if any(gpu.unified_memory and gpu.sm == sm for gpu in all_gpus().values()):
+        known = structs.replace(known, unified_memory=True)  # No card with memory of its own has such an SM.
     # Jetson modules of every size give one name, so there the catalog's size would be a guess.
     listed_gib = 0.0 if known.unified_memory else known.memory_gib
     return structs.replace(known, sm=sm or known.sm, memory_gib=memory_gib or listed_gib)
