@@ -131,6 +131,26 @@ def test_a_large_model_takes_the_fewest_gpus_that_hold_it(gpu, available, expect
     assert (found.prediction, found.gpu_count) == (expected, count), found.reason
 
 
+@pytest.mark.parametrize(
+    ("model", "gpu", "release", "needs"),
+    [
+        ("gptj", "a100", "v3.1", ["SM line"]),
+        ("gptj", "agx-orin-64gb", "v4.0", []),
+        ("gptj", "rtx5090", "v4.0", ["SM line", "BUILD_TRTLLM=1"]),
+        ("gptj", "rtx4090", "v4.1", ["SM line", "BUILD_TRTLLM=1"]),
+        ("gptj", "rtx4090", "v5.0", []),
+        ("gptj", "b300", "v5.0", ["BUILD_TRTLLM=1", "TRTLLM_BUILD_ARCH"]),
+        ("whisper", "b300", "v5.1", ["BUILD_TRTLLM=1", "TRTLLM_BUILD_ARCH"]),
+        ("whisper", "b300", "v6.0", []),
+        ("whisper", "rtx5090", "v6.0", ["TRTLLM_BUILD_ARCH"]),
+    ],
+)
+def test_what_building_tensorrt_llm_for_a_gpu_takes(no_evidence, model, gpu, release, needs):
+    reason = predict(model, gpu, release=release).reason
+    assert [each for each in ("SM line", "BUILD_TRTLLM=1", "TRTLLM_BUILD_ARCH") if each in reason] == needs
+    assert ("`mlconform setup`" in reason) == bool(needs)
+
+
 def test_the_precision_of_a_config_replaces_the_shipped_one():
     assert "needs SM 89 or newer" in predict("bert", "a100", precision="FP8").reason
     assert "needs SM 100 or newer" in predict("llama2-70b", "h200", precision="nvfp4").reason
@@ -149,7 +169,11 @@ def test_what_each_release_offers():
     assert having["dlrm-v3"] == having["yolo"] == []
     assert gates.offered("nvidia", "4.1")["llama2-70b"] == ("Offline", "Server")
     assert "Interactive" in gates.offered("nvidia", "V5.0")["llama2-70b"]
-    with pytest.raises(InputError, match=r"Choose from: v3\.1"):
+    assert ["Interactive" in gates.offered("nvidia", r)["deepseek-r1"] for r in RELEASES[-2:]] == [
+        False,
+        True,
+    ]
+    with pytest.raises(InputError, match=r"does not drive it\. Choose from: v3\.1"):
         gates.offered("nvidia", "v6.1")
 
 

@@ -10,6 +10,7 @@ from mlconform.errors import InputError
 from tests.support.suite import CHECKOUT
 
 NEW_MODEL = '[model.vit]\ntitle = "ViT"\nscenarios = ["Offline"]\n'
+SUBSET = "subset.Offline = { samples = 5, marks = { F1 = [2, 1] } }\n"
 GATE = '[[impl.nvidia.gate]]\nreason = "because"\n'
 
 
@@ -50,6 +51,23 @@ def test_pass_marks_have_one_side_or_two():
     assert not bert.marks()["F1"].accepts(float("nan"))
     assert [sdxl.marks()["FID_SCORE"].accepts(value) for value in (22.9, 23.5, 24.0)] == [False, True, False]
     assert all(model.marks(target) for model in all_models().values() for target in model.accuracy)
+
+
+@pytest.mark.parametrize(
+    ("model", "metric", "mark"),
+    [
+        ("bert", "F1", 90.874 * 0.99),
+        ("whisper", "ACCURACY", (100 - 2.0671) * 0.99),
+        ("mixtral-8x7b", "TOKENS_PER_SAMPLE", 144.84 * 0.9),
+        ("dlrm-v3", "DLRM_AUC", 0.78663 * 0.999),
+    ],
+)
+def test_marks_are_not_rounded(model, metric, mark):
+    assert find_model(model).marks()[metric].lowest == pytest.approx(mark, rel=1e-12)
+
+
+def test_every_model_says_for_how_many_samples_its_marks_hold():
+    assert [name for name, model in all_models().items() if not model.samples] == []
 
 
 def test_loadgen_names_are_those_of_mlperf_conf():
@@ -95,6 +113,9 @@ def test_a_model_and_its_gate_are_an_edit_to_data(edit_markers):
         (NEW_MODEL.replace("Offline", "Server"), r"needs exactly `server = \{ latency_ms"),
         (NEW_MODEL + "server = { latency_ms = 5 }", "no such scenario"),
         (NEW_MODEL + "accuracy.99 = { F1 = [2, 1] }", "no F1 can pass"),
+        (NEW_MODEL + SUBSET.replace("Offline", "Server"), "subset: unknown scenario 'Server'"),
+        (NEW_MODEL + SUBSET + "accuracy.99 = { acc = 1 }", "the same metrics"),
+        (NEW_MODEL + SUBSET + "accuracy.99 = { F1 = 1 }", "no F1 can pass"),
         (NEW_MODEL.replace("vit]", "llama4.1-9b]"), r'needs quotes: \[model."llama4.1-9b"\]'),
         ("[modle.vit]", "Did you mean 'model'"),
         ("[model.bert]", "not valid TOML"),

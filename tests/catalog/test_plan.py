@@ -66,6 +66,7 @@ def test_an_entry_of_the_lab_file(mlconform, tmp_path):
         ("--model=,", "it names nothing"),
         ("--impl=nvida", "Did you mean 'nvidia'"),
         ("--release=v9", "Choose from: v3.1"),
+        ("--release=6.1", "recognises v6.1 of NVIDIA's implementation, and does not drive it"),
         ("--release=", "Choose from: v3.1"),
         ("--gpu-count=0", "not a whole number"),
     ],

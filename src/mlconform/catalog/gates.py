@@ -27,10 +27,16 @@ def find_kind(name: str) -> Kind:
 def find_release(kind: str, spelling: str) -> str:
     """The release as `markers.toml` spells it, from `4.1`, `V4.1` or MLC's `r4.1`."""
     rules = find_kind(kind)
-    for release in rules.releases:
-        if release.lower().lstrip("vr") == spelling.strip().lower().lstrip("vr"):
-            return release
     advice = f"Choose from: {', '.join(rules.releases)}." if rules.releases else "It has none: leave it out."
+    for release in (*rules.releases, *rules.undriven):
+        if release.lower().lstrip("vr") != spelling.strip().lower().lstrip("vr"):
+            continue
+        if release in rules.undriven:
+            raise InputError(
+                f"mlconform recognises {release} of {rules.title}, and does not drive it. {advice} "
+                f"Or test {release} as a `command` implementation."
+            )
+        return release
     raise InputError(f"'{spelling}' is not a known release of {rules.title}. {advice}")
 
 

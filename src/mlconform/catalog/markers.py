@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -74,8 +75,12 @@ def _read_model(name: str, table: object, path: Path) -> Model:
         raise InputError(f"{where}: a scenario is listed twice. Remove one.")
     for scenario in ("Server", "Interactive"):
         _check_bounds(model, scenario, where)
-    for target in model.accuracy:
-        for metric, mark in model.marks(target).items():
+    _require_known(model.subset, model.scenarios, "scenario", f"{where} subset")
+    for scenario, subset in model.subset.items():
+        if subset.marks.keys() != model.marks().keys():
+            raise InputError(f"{where}: give `subset.{scenario}` marks for the same metrics as `accuracy`.")
+    for target, scored in product(model.accuracy, [None, *model.subset]):
+        for metric, mark in model.marks(target, scored).items():
             if not mark.accepts(mark.lowest):
                 raise InputError(f"{where}: no {metric} can pass. Write its mark as [lowest, highest].")
     return structs.replace(model, name=name, loadgen_name=model.loadgen_name or name)

@@ -75,6 +75,16 @@ class AnswerFormat(Struct, frozen=True, kw_only=True):
     token_rows: bool = False  # Whether each token leads a row of further values.
 
 
+_Marks = dict[str, float | tuple[float, float]]  # By metric.
+
+
+class Subset(Struct, frozen=True, kw_only=True):
+    """The part of the data set on which one scenario is scored, with the marks that hold for that part."""
+
+    samples: _Count
+    marks: Annotated[_Marks, Meta(min_length=1)]
+
+
 class Model(Struct, frozen=True, kw_only=True):
     """`[model.NAME]`."""
 
@@ -87,8 +97,9 @@ class Model(Struct, frozen=True, kw_only=True):
     percentile: Annotated[float, Meta(gt=0, lt=100)] = 90.0  # Of SingleStream's latency.
     server: Bounds | None = None
     interactive: Bounds | None = None
-    accuracy: dict[str, dict[str, float | tuple[float, float]]] = {}  # By target, then by metric.
+    accuracy: dict[str, _Marks] = {}  # By target.
     samples: _Count | None = None  # In the whole data set, for which alone the marks hold.
+    subset: dict[str, Subset] = {}  # By scenario.
     parameters: _Amount | None = None
     activations: _Amount | None = None
     kv_cache: KvCache | None = None
@@ -99,10 +110,16 @@ class Model(Struct, frozen=True, kw_only=True):
         """The latency bounds. Only Server and Interactive have any."""
         return {"Server": self.server, "Interactive": self.interactive}.get(scenario) or Bounds()
 
-    def marks(self, target: str = "99") -> dict[str, Mark]:
+    def samples_in(self, scenario: str | None) -> int | None:
+        """How many samples an accuracy run must have for the marks to hold."""
+        return self.subset[scenario].samples if scenario in self.subset else self.samples
+
+    def marks(self, target: str = "99", scenario: str | None = None) -> dict[str, Mark]:
         """The pass marks by metric, named as MLPerf's checker names them. A sole target serves for any."""
         targets = list(self.accuracy.values())
         marks = targets[0] if len(targets) == 1 else self.accuracy.get(target, {})
+        if scenario in self.subset:
+            marks = self.subset[scenario].marks
         return {name: Mark(*mark) if isinstance(mark, tuple) else Mark(mark) for name, mark in marks.items()}
 
 
@@ -154,6 +171,7 @@ class Kind(Struct, frozen=True, kw_only=True):
 
     title: _Text
     releases: tuple[str, ...] = ()  # Oldest first.
+    undriven: tuple[str, ...] = ()  # Releases that exist, and that the suite cannot run.
     needs_gpu: bool = False
     tiny_size: bool = False  # It has --size=tiny, which fits anywhere and is the default on a CPU.
     cpu_precision: str | None = None

@@ -232,7 +232,7 @@ class CommandHarness(Implementation[CommandSettings]):
         model = job.cell.model
         scores = read_scores(printed.decode(errors="replace"), metrics_of(model))
         job.notes.append("`verify` accepted the answers.")
-        job.notes += require_marks(scores, model, high_accuracy=False)
+        job.notes += require_marks(scores, model, high_accuracy=False, scenario=job.cell.scenario)
 
     def _inputs(self, cell: Cell) -> dict[str, str]:
         argv = tuple(_fill(self.settings.build or [], self._cell_values(cell)))

@@ -7,11 +7,11 @@ from mlconform.errors import StageFailure
 from mlconform.loadgen import logs
 
 
-def require_whole_data_set(results: Path, model: str) -> None:
+def require_whole_data_set(results: Path, model: str, scenario: str | None = None) -> None:
     """That every sample which the harness offered was answered is for the LoadGen verdict to say."""
-    expected = find_model(model).samples or 0
+    expected = find_model(model).samples_in(scenario) or 0
     for path in results.rglob(logs.DETAIL):
-        if (count := logs.read_detail(path).number("qsl_reported_total_count") or 0) < expected:
+        if (count := logs.read_detail(path).accuracy_samples or 0) < expected:
             raise StageFailure(
                 f"The accuracy run had {count} samples, and the whole data set has {expected}.",
                 category="missing-artifact",

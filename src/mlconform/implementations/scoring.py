@@ -16,6 +16,11 @@ _LABELS = {
     "mAP": "mAP|Total",
     "gsm8k_accuracy": "gsm8k",
     "mbxp_accuracy": "mbxp",
+    "F1_HIERARCHICAL": "F1_HIERARCHICAL|f1",
+    "E2E_ACCURACY": "E2E_ACCURACY|(?-i:Accuracy)",
+    "DLRM_NE": "DLRM_NE|lifetime_ne/rating",
+    "DLRM_ACC": "DLRM_ACC|lifetime_accuracy/rating",
+    "DLRM_AUC": "DLRM_AUC|lifetime_gauc/rating",
 }
 _FIGURE = r"-?(?:\d{1,12}(?:\.\d+)?(?:e-\d+)?|(?:nan|inf|infinity)\b)"
 
@@ -49,9 +54,11 @@ def require_every_score(
         )
 
 
-def require_marks(scores: Mapping[str, float], model: str, *, high_accuracy: bool) -> list[str]:
+def require_marks(
+    scores: Mapping[str, float], model: str, *, high_accuracy: bool, scenario: str | None = None
+) -> list[str]:
     """The scores in words, if each meets its mark."""
-    marks = find_model(model).marks("99.9" if high_accuracy else "99")
+    marks = find_model(model).marks("99.9" if high_accuracy else "99", scenario)
     lines = {
         name: f"{name} is {score:.10g}; MLPerf asks for {marks[name]}." for name, score in scores.items()
     }

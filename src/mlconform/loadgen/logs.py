@@ -59,6 +59,12 @@ class Detail:
         value = self.values.get(key)
         return value if isinstance(value, bool) else None
 
+    @property
+    def accuracy_samples(self) -> float | None:
+        """How many samples accuracy mode issues: all that the harness offers, unless a setting caps it."""
+        counts = map(self.number, ("effective_accuracy_sample_count", "qsl_reported_total_count"))
+        return min(filter(None, counts), default=None)
+
 
 @dataclass
 class Answers:

@@ -163,8 +163,7 @@ def _differences(settings: list[tuple[str, object, object]]) -> list[str]:
 def _judge_answers(result: LoadgenVerdict, folder: Path, detail: Detail) -> None:
     path = logs.find_file(folder, logs.ACCURACY)
     answers = logs.read_answers(path) if path else None
-    counts = map(detail.number, ("effective_accuracy_sample_count", "qsl_reported_total_count"))
-    expected = min(filter(None, counts), default=None)
+    expected = detail.accuracy_samples
     if answers is None or not answers.complete:
         result.problems.append(f"{logs.ACCURACY} is missing or cut off.")
     elif answers.samples < (expected or 1):
