@@ -139,6 +139,13 @@ def test_an_error_that_is_not_about_the_run_is_noted_and_excuses_no_other(health
     assert ["sample twice" in problem for problem in judge(folder, small("Offline")).problems] == [True]
 
 
+def test_an_audits_own_config_is_no_second_conf_file(tmp_path):
+    (tmp_path / "audit.config").write_text("*.*.performance_issue_same = 1\n")
+    log_error(serve(tmp_path, small("Offline")), "Multiple conf files are used.")
+    verdict = judge(tmp_path)
+    assert (verdict.verdict, verdict.audit) == ("ok", "TEST04")
+
+
 def test_logs_from_before_the_stage_are_a_fault(healthy):
     assert (
         "before this stage began" in judge(healthy, small("Offline"), not_before=time.time() + 2).problems[0]

@@ -110,6 +110,8 @@ def _disagreement(result: LoadgenVerdict, summary: Summary, detail: Detail) -> s
 def _errors(result: LoadgenVerdict, summary: Summary, detail: Detail) -> Iterator[str]:
     capped = result.queries is not None and result.queries == detail.number("effective_max_query_count")
     harmless = [*_MERELY_NOTED, *(["Max query count reached"] if capped else [])]
+    if result.audit:  # LoadGen 4.1.30 and 5.0.5 count the audit.config that they read themselves.
+        harmless.append("Multiple conf files")
     errors = Counter(error for error in detail.errors if not any(words in error for words in harmless))
     for error, count in errors.most_common(_MOST_ERRORS_SHOWN):
         yield f"LoadGen logged an error{f' {count} times' if count > 1 else ''}: {error[:300].strip()}"
