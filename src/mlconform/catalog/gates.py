@@ -95,6 +95,15 @@ def predict(
     return question.answer(rules.releases or [None])
 
 
+def doubts(
+    kind: str, model: str, scenario: str, gpu: Gpu, available: int, release: str, precision: str | None = None
+) -> list[str]:
+    """What may stop an untested cell on this GPU, even once everything is built for it."""
+    question = _Question(kind, model, scenario, gpu, available, precision, is_set_up=True)
+    found = question.assess(release)
+    return list(found.doubts) if found and question.answer([release]).prediction == "untested" else []
+
+
 @dataclass(frozen=True)
 class _Question:
     kind: str
@@ -104,6 +113,7 @@ class _Question:
     available: int
     precision: str | None = None
     size: str | None = None
+    is_set_up: bool = False  # Leaves out the doubts that are about the checkout, and not about the GPU.
 
     @cached_property
     def rules(self) -> Kind:
@@ -121,7 +131,7 @@ class _Question:
         if self.rules.needs_gpu and self.gpu.is_cpu:
             return Prediction("unsupported", f"{self.rules.title} needs an NVIDIA GPU; this is the CPU")
         # Newest first, so that the newest wins a tie.
-        assessed = {release: found for release in reversed(releases) if (found := self._assess(release))}
+        assessed = {release: found for release in reversed(releases) if (found := self.assess(release))}
         if not assessed:
             return Prediction("unsupported", self._why_lacking(releases))
         release = min(assessed, key=lambda release: assessed[release].distance)
@@ -144,9 +154,10 @@ class _Question:
         return [offer for offer in self.offers(release) if exists and self.scenario not in offer.without]
 
     def _gates(self, release: str | None) -> list[Gate]:
-        return [g for g in self.rules.gate if g.covers(self.model) and self.rules.includes(g, release)]
+        gates = (g for g in self.rules.gate if g.covers(self.model) and self.rules.includes(g, release))
+        return [g for g in gates if not (self.is_set_up and g.doubt and (g.rebuild or g.never))]
 
-    def _assess(self, release: str | None) -> Assessment | None:
+    def assess(self, release: str | None) -> Assessment | None:
         """The best way to run the cell with this release; `None` if it has no such cell."""
         if not (offers := self._offers_of_scenario(release)):
             return None

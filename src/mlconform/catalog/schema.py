@@ -160,6 +160,7 @@ class Gate(Span, frozen=True, kw_only=True):
     never: bool = False
 
     doubt: bool = False
+    rebuild: bool = False  # Building for the GPU lifts this doubt, and preflight looks at the build itself.
     reason: _Text
 
     def covers(self, model: str) -> bool:

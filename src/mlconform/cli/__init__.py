@@ -15,6 +15,7 @@ USAGE_ERROR = 2
 _SUBCOMMANDS = {
     "run": "run the conformance suite, from any folder; takes pytest's arguments",
     "plan": "predict which models a GPU can run, with no hardware",
+    "setup": "list the steps from what you have to a passing NVIDIA cell",
     "doctor": "check files, configs and the host before a run",
     "config": "print a starting NVIDIA config for an unlisted GPU",
     "explain": "name the root cause in a log",

@@ -133,12 +133,12 @@ def _render(plan: Plan, width: int) -> Iterator[str]:
 
     yield from wrapped(_heading(plan))
     releases = list(plan.cells[0].releases) if plan.cells and not plan.release else []
-    rows = [(["model", "scenarios", "prediction", *releases], ""), *_rows(plan, releases)]
+    rows = [(["model", "scenarios", "prediction", *releases], []), *_rows(plan, releases)]
     widths = [max(map(len, column)) for column in zip(*(columns for columns, _ in rows), strict=True)]
     yield ""
-    for columns, reason in rows:
+    for columns, reasons in rows:
         yield "  ".join(text.ljust(size) for text, size in zip(columns, widths, strict=True)).rstrip()
-        yield from wrapped(reason, "    ")
+        yield from (line for reason in reasons for line in wrapped(reason, "    "))
     yield ""
     counts = [f"{sum(cell.prediction == name for cell in plan.cells)} {name}" for name in _SIGNS]
     yield from wrapped(
@@ -156,13 +156,24 @@ def _heading(plan: Plan) -> str:
     return f"{f'{plan.gpu_count} x ' if plan.gpu_count > 1 else ''}{gpu.name} ({facts}) with {subject}{best}"
 
 
-def _rows(plan: Plan, releases: list[str]) -> Iterator[tuple[list[str], str]]:
+def _rows(plan: Plan, releases: list[str]) -> Iterator[tuple[list[str], list[str]]]:
     """One row for the scenarios of a model that get the same answers."""
     for model, cells in groupby(plan.cells, key=lambda cell: cell.model):
-        groups: dict[tuple[str, ...], list[str]] = {}
+        groups: dict[tuple[str, ...], list[PlannedCell]] = {}
         for cell in cells:
             signs = (_SIGNS[cell.releases[release].prediction] for release in releases)
-            groups.setdefault((cell.reason, cell.prediction, *signs), []).append(cell.scenario)
-        for (reason, *answers), scenarios in groups.items():
-            everything = len(groups) == 1 and len(scenarios) > 1
-            yield [model, "all" if everything else ", ".join(scenarios), *answers], reason
+            groups.setdefault((cell.reason, cell.prediction, *signs), []).append(cell)
+        for (reason, *answers), alike in groups.items():
+            everything = len(groups) == 1 and len(alike) > 1
+            scenarios = "all" if everything else ", ".join(cell.scenario for cell in alike)
+            yield [model, scenarios, *answers], [reason, *_other_doubts(alike[0], releases)]
+
+
+def _other_doubts(cell: PlannedCell, releases: list[str]) -> Iterator[str]:
+    """The best release's reason is silent on what stands in the way of the others."""
+    by_doubt: dict[str, list[str]] = {}
+    for release in releases:
+        doubt = cell.releases[release].reason.partition("; the nearest published")[0]
+        if doubt.startswith("may need") and doubt not in cell.reason:
+            by_doubt.setdefault(doubt, []).append(release)
+    return (f"with {' or '.join(names)} it {doubt}" for doubt, names in by_doubt.items())

@@ -14,6 +14,7 @@ from mlconform.implementations.mlc.names import MODELS, NEW_LAYOUT, RESTORED
 from mlconform.implementations.mlc.program import Program
 from mlconform.implementations.mlc.settings import MlcSettings, check_settings
 from mlconform.implementations.mlc.stages import Stages
+from mlconform.implementations.nvidia.results import require_generated_tokens
 from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.options import RunOptions
 from mlconform.records import Finding, Gpu, Prediction, Stage
@@ -130,7 +131,10 @@ class Mlc(Implementation[MlcSettings]):
         return self._stages.build(job)
 
     def harness(self, job: Job) -> Path:
-        return self._stages.run_loadgen(job, "harness")
+        results = self._stages.run_loadgen(job, "harness")
+        if self.settings.release in NEW_LAYOUT:
+            require_generated_tokens(results, job.cell.model)
+        return results
 
     def accuracy(self, job: Job) -> Path:
         results = self._stages.run_loadgen(job, "accuracy")

@@ -1,7 +1,6 @@
 """The model and data files that a cell reads, how surely it does, and how to get each."""
 
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from mlconform.errors import InputError
 from mlconform.files import read_text
+from mlconform.implementations.nvidia.advice import setup_advice
 from mlconform.implementations.nvidia.releases import V5_1
 from mlconform.implementations.nvidia.starter import starting_precision
 from mlconform.implementations.nvidia.supplies import Recipe, recipes, rows_of
@@ -17,9 +17,17 @@ from mlconform.implementations.protocol import Artifact
 
 
 def artifacts(workload: Workload) -> list[Artifact]:
-    site, cell = workload.site, workload.cell
-    split = workload.parallelism("tensor_parallelism") or cell.gpu_count
-    steps = recipes(cell, site.release, _precision(workload), split)
+    return list(makers(workload))
+
+
+def recipes_for(workload: Workload) -> list[Recipe]:
+    split = workload.parallelism("tensor_parallelism") or workload.cell.gpu_count
+    return recipes(workload.cell, workload.site.release, _precision(workload), split)
+
+
+def makers(workload: Workload) -> dict[Artifact, Recipe | None]:
+    """Each file that the cell reads, with the step that makes it."""
+    site, steps = workload.site, recipes_for(workload)
     models = [step for step in steps if step.kind != "data"]
     data = [step for step in steps if step.kind == "data"]
     # A mount, or the user's container, may supply what is missing here.
@@ -32,14 +40,15 @@ def artifacts(workload: Workload) -> list[Artifact]:
         # Upstream's code fixes these, outside the scratch folder.
         *((path, False, "files") for step in steps for path in step.makes if Path(path).is_absolute()),
     ]
-    found: dict[Path, Artifact] = {}
+    found: dict[Path, tuple[Artifact, Recipe | None]] = {}
     for path, sure, what in wanted:
         if Path(path).is_absolute() and site.settings.uses_container:
             continue  # It names a place in the container.
         on_host, purpose = site.host_path(path), f"the {workload.benchmark.name} {what}"
-        fix = _fix(workload, _maker(path, steps))
-        found.setdefault(on_host, Artifact(on_host, purpose, fix, certain and sure, what == "model"))
-    return list(found.values())
+        maker = _maker(path, steps)
+        artifact = Artifact(on_host, purpose, _fix(workload, maker), certain and sure, what == "model")
+        found.setdefault(on_host, (artifact, maker))
+    return dict(found.values())
 
 
 def _precision(workload: Workload) -> str:
@@ -61,16 +70,12 @@ def _maker(path: str, steps: list[Recipe]) -> Recipe | None:
 
 
 def _fix(workload: Workload, step: Recipe | None) -> str:
-    cell, root = workload.cell, shlex.quote(str(workload.site.root))
     if step is None:
         how = ["The config names this path, and no step of NVIDIA's makes it. Put it there, or correct that."]
     else:
         run = f"In closed/NVIDIA, inside NVIDIA's container, run `{step.command}`." if step.command else ""
         how = [f"{step.title}.", step.note, run]
-    setup = (
-        f"`mlconform setup --gpu={cell.gpu.slug} --model={cell.model} --checkout={root}` shows every step."
-    )
-    return " ".join(filter(None, [*how, setup, "Check that --scratch is the right folder."]))
+    return " ".join(filter(None, [*how, setup_advice(workload), "Check that --scratch is the right folder."]))
 
 
 def _model_paths(workload: Workload, steps: list[Recipe]) -> Iterator[tuple[str, bool]]:

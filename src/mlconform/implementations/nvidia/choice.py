@@ -28,7 +28,10 @@ def best_release(models: list[str], gpu: Gpu) -> Release:
         return (
             sum(sized(cell, release, None, None)[2].prediction == "unsupported" for cell in cells),
             sum(model not in offered for model in models),
-            0,
+            sum(
+                len(gates.doubts("nvidia", c.model, c.scenario, gpu, _GPUS_IN_A_NODE, release.name))
+                for c in cells
+            ),
             abs(float(release.name[1:]) - 4.1) + 10 * (release < V4_1),
         )
 

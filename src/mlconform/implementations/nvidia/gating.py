@@ -42,6 +42,14 @@ def ask_gates(
     return found
 
 
+def doubts(workload: Workload) -> list[str]:
+    """What the gates suspect of the cell, but for what a step of `mlconform setup` mends."""
+    cell, release = workload.cell, workload.site.release.name
+    return gates.doubts(
+        "nvidia", cell.model, cell.scenario, cell.gpu, cell.gpu_count, release, workload.precision
+    )
+
+
 def is_in_release(cell: Cell, checkout: Checkout) -> bool:
     offered = gates.offered("nvidia", checkout.release.name)
     return cell.scenario in offered.get(cell.model, ()) or _is_revived(cell, checkout)

@@ -61,6 +61,11 @@ class Nvidia(Implementation[NvidiaSettings]):
             split_run_args(settings)
             lab_variables(settings)
 
+    @property
+    def site(self) -> Site | None:
+        """`None` if the checkout cannot be opened."""
+        return self._site
+
     def offers(self) -> Mapping[str, Sequence[str]]:
         """Those of every release, so that a report says which ones this release lacks."""
         return self._offers
@@ -193,6 +198,8 @@ class Nvidia(Implementation[NvidiaSettings]):
             # Upstream's summary would call any run under ten minutes INVALID.
             make.run("run_harness", args, folder, "NO_DISPLAY_RESULTS=1")
         self._read_results(make)
+        if make.workload.site.layout.pads_answers:
+            results.require_generated_tokens(job.work_dir, job.cell.model)
         return job.work_dir
 
     def accuracy(self, job: Job) -> Path:
@@ -208,7 +215,7 @@ class Nvidia(Implementation[NvidiaSettings]):
                 results.judge_accuracy(make.workload, metadata)
             raise
         job.notes += results.judge_accuracy(make.workload, self._read_results(make))
-        require_whole_data_set(job.work_dir, job.cell.model)
+        require_whole_data_set(job.work_dir, job.cell.model, job.cell.scenario)
         return job.work_dir
 
     def close(self) -> None:

@@ -9,8 +9,13 @@ from typing import Any
 from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import read_text
+from mlconform.implementations.nvidia.releases import BENCHMARKS
 from mlconform.implementations.nvidia.workload import Workload
 from mlconform.implementations.scoring import metrics_of, require_every_score, require_marks
+from mlconform.loadgen import logs
+
+_PADDED_TOKENS = 2
+_NO_TOKENS = re.compile(r"before it's first token latency|attempted to record 0 as number of tokens")
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
@@ -40,6 +45,28 @@ def require_target(workload: Workload, metadata: dict[str, Any]) -> None:
         )
 
 
+def require_generated_tokens(folder: Path, model: str) -> None:
+    """Upstream pads an empty answer to two tokens, which LoadGen takes for sound in Offline.
+
+    Where tokens are streamed, the padding comes with no first token, and LoadGen logs that.
+    """
+    for path in folder.rglob(logs.DETAIL) if BENCHMARKS[model].uses_trtllm else ():
+        detail = logs.read_detail(path)
+        tokens, samples = (detail.number(f"result_{unit}_per_second") for unit in ("tokens", "samples"))
+        is_padding = BENCHMARKS[model].llm and tokens and samples and tokens / samples < _PADDED_TOKENS + 0.01
+        if is_padding or any(_NO_TOKENS.search(error) for error in detail.errors):
+            raise StageFailure(
+                "The engine generated nothing, or a single token: "
+                + (
+                    "every answer has only the two tokens of upstream's padding."
+                    if is_padding
+                    else "LoadGen got an answer with no tokens before its end."
+                ),
+                category="accuracy",
+                fix="Check the checkpoint, its quantization and the preprocessed prompts, then build again.",
+            )
+
+
 def scores_in(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
     entries = metadata.get("accuracy")
     entries = entries if isinstance(entries, list) else []
@@ -53,7 +80,9 @@ def judge_accuracy(workload: Workload, metadata: dict[str, Any]) -> list[str]:
     scores = {name: v for name, v in values.items() if isinstance(v, int | float) and not isinstance(v, bool)}
     # Upstream prints errors and INVALID in sound runs too, so its log would name a false cause.
     require_every_score(scores, model, "metadata.json", "accuracy")
-    lines = require_marks(scores, model, high_accuracy=workload.high_accuracy)
+    lines = require_marks(
+        scores, model, high_accuracy=workload.high_accuracy, scenario=workload.cell.scenario
+    )
     if metadata.get("accuracy_pass") is False:
         raise StageFailure(
             f"The release's own check failed: {str(metadata.get('summary_string', ''))[:300]}",

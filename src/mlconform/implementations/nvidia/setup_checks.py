@@ -2,11 +2,12 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mlconform.implementations.nvidia import toolchain
 from mlconform.implementations.nvidia.advice import setup_advice, severity
+from mlconform.implementations.nvidia.gating import doubts
 from mlconform.implementations.nvidia.releases import V3_1, V5_1
 from mlconform.implementations.nvidia.settings import is_shell_safe
 from mlconform.implementations.nvidia.site import Site
@@ -28,15 +29,38 @@ def check_site(site: Site) -> Iterator[Finding]:
 
 def check_workload(workload: Workload) -> Iterator[Finding]:
     yield from _dependencies(workload)
+    yield from unbuilt(workload)
+    yield from _leftovers(workload)
+    yield from _doubts(workload)
+
+
+def unbuilt(workload: Workload) -> Iterator[Finding]:
+    """What says that `make build` is still to be run for this cell."""
     yield from _harness(workload)
     yield from _other_products(workload)
     yield from _sm_line(workload)
-    yield from _leftovers(workload)
 
 
 def obstacles(workload: Workload) -> list[str]:
     """What stands between this GPU and the release as it ships, each with its remedy."""
-    return [f"{finding.message} {finding.fix}" for finding in _sm_line(workload)]
+    return [f"{finding.message} {finding.fix}" for finding in (*_doubts(workload), *_sm_line(workload))]
+
+
+def unsafe_paths(folders: Iterable[Path]) -> Iterator[str]:
+    for folder in folders:
+        if not is_shell_safe(folder) and not str(folder).replace("/", "").isalnum():
+            yield f"NVIDIA's Makefile pastes {str(folder)!r} into shell lines without quotes."
+
+
+def _doubts(workload: Workload) -> Iterator[Finding]:
+    cell = workload.cell
+    for doubt in doubts(workload):
+        yield Finding(
+            "warning",
+            "unsupported-arch" if "need SM" in doubt else "gpu-memory",
+            f"With {workload.site.release.name}, {cell.model} {doubt}.",
+            f"`mlconform plan --gpu={cell.gpu.slug} --model={cell.model}` compares the releases.",
+        )
 
 
 def _dependencies(workload: Workload) -> Iterator[Finding]:
@@ -132,10 +156,10 @@ def _folders(site: Site) -> Iterator[Finding]:
         yield Finding(severity(not site.settings.container), "bad-config", message, "Correct `config_dir`.")
     # A container has the checkout at /work, whatever it is called here.
     for folder in (site.scratch, *([] if site.settings.uses_container else [site.root])):
-        if not is_shell_safe(folder) and not str(folder).replace("/", "").isalnum():
+        for message in unsafe_paths([folder]):
             yield Finding(
                 severity(site.is_certain and " " in str(folder)),
                 "bad-config",
-                f"NVIDIA's Makefile pastes {str(folder)!r} into shell lines without quotes.",
+                message,
                 "Move it to a path of letters, digits, '.', '_' and '-'.",
             )

@@ -3,14 +3,11 @@
 `mlconform setup` prints these, and preflight names them as fixes.
 """
 
-import os
 import re
 import shlex
 
 from mlconform.implementations.nvidia.releases import V3_1, V4_0, V4_1, V5_0, V5_1, V6_0
 from mlconform.implementations.nvidia.workload import Workload
-
-MAKE = "make EXTERNAL_USER=1"  # Or reading the Makefile calls a host inside NVIDIA, with no timeout.
 
 _SM_LINE = re.compile(r'build_wheel\.py.* -a="([^"$]+)"')
 _SHIPPED_SMS = {V3_1: "90;89-real", V4_0: "90;89-real", V4_1: "90-real"}
@@ -28,37 +25,42 @@ _DEPENDENCIES = {
 }
 
 
-def compiled_sms(workload: Workload) -> str | None:
+def compiled_sms(workload: Workload, *, as_shipped: bool = False) -> str | None:
     """What Makefile.build compiles TensorRT-LLM for, where a line of it fixes that for this cell."""
     site = workload.site
     if site.release not in _SHIPPED_SMS or not workload.benchmark.llm or workload.cell.gpu.unified_memory:
         return None
-    if not site.root.exists():
+    if as_shipped or not site.root.exists():
         return _SHIPPED_SMS[site.release]
     makefile = site.checkout.text("Makefile.build")
     code = "\n".join(line for line in makefile.splitlines() if not line.lstrip().startswith("#"))
     return next(reversed(_SM_LINE.findall(code)), None)
 
 
-def sm_line_command(workload: Workload) -> str:
+def sm_line_command(workload: Workload, *, as_shipped: bool = False) -> str:
     """Empty if the line has the cell's GPU, or if no such line decides."""
-    sms, sm = compiled_sms(workload), workload.cell.gpu.sm
+    sms, sm = compiled_sms(workload, as_shipped=as_shipped), workload.cell.gpu.sm
     if sms is None or not sm or {str(sm), "all", "native"} & set(re.findall(r"\d+|[a-z]+", sms)):
         return ""
     return shlex.join(["sed", "-i", f's/-a="{sms}"/-a="{sms};{sm}-real"/', "Makefile.build"])
 
 
 def build_command(workload: Workload) -> str:
+    # Without the variable, reading the Makefile calls a host inside NVIDIA, with no timeout.
+    return f"make {_build_arguments(workload)} EXTERNAL_USER=1"
+
+
+def _build_arguments(workload: Workload) -> str:
     release, benchmark, gpu = workload.site.release, workload.benchmark, workload.cell.gpu
     if release >= V6_0:  # It has no target `build`: the image holds LoadGen and TensorRT-LLM.
         compiled = benchmark.binary and not benchmark.llm
-        return f"{MAKE} link_dirs" + " build_plugins build_harness" * bool(compiled)
+        return "link_dirs" + " build_plugins build_harness" * bool(compiled)
     if workload.cell.model == "rgat" and release == V5_1:
-        return f"{MAKE} build INSTALL_RGAT_DEPS=1"
+        return "build INSTALL_RGAT_DEPS=1"
     if not benchmark.uses_trtllm:
-        return f"{MAKE} build"
+        return "build"
     # Left to itself, the Makefile builds TensorRT-LLM only on some GPUs, and goes by the host's first.
-    return f"{MAKE} build BUILD_TRTLLM=1" + _architecture(workload) * (release >= V5_0 and bool(gpu.sm))
+    return "build BUILD_TRTLLM=1" + _architecture(workload) * (release >= V5_0 and bool(gpu.sm))
 
 
 def image_variables(workload: Workload) -> str | None:
@@ -100,11 +102,6 @@ def other_products(workload: Workload) -> dict[str, str]:
     if site.release < V6_0 and benchmark.uses_trtllm:
         products["build/TRTLLM"] = "TensorRT-LLM, whose scripts build the engine"
     return products
-
-
-def is_built(workload: Workload) -> bool:
-    paths = filter(None, [harness_binary(workload), *other_products(workload), "build"])
-    return all(os.path.lexists(workload.site.root / path) for path in paths)
 
 
 def build_advice(workload: Workload) -> str:

@@ -24,6 +24,7 @@ class Layout(ABC):
     # Whether a machine must match a registered system. If not, SYSTEM_NAME may call it anything.
     registers_systems: bool
     has_servers: bool
+    pads_answers: bool  # Whether a language model's empty answer reaches LoadGen as two tokens.
     settings_out_of_reach: str  # As in `ProofTerms`.
     missing_config_hint: str
 

@@ -29,6 +29,7 @@ class ClassLayout(Layout):
     system_rule = "letters, digits, and '_', starting with a letter"
     registers_systems = True
     has_servers = False
+    pads_answers = False
     settings_out_of_reach = ""
     missing_config_hint = "If one is there, check its imports: upstream hides a ModuleNotFoundError in it."
 

@@ -29,6 +29,7 @@ class TableLayout(Layout):
     system_rule = "letters, digits, '_', '.' and '-'"
     registers_systems = False
     has_servers = True
+    pads_answers = True
     settings_out_of_reach = (
         "from v5.1, NVIDIA's code overwrites user.conf, and has no flag for these settings. To have answers "
         "logged, add `*.*.accuracy_log_sampling_target = 1024` to build/inference/loadgen/mlperf.conf."
@@ -114,16 +115,16 @@ class TableLayout(Layout):
 
 def count_args(model: str, load: Load) -> list[str]:
     """The flags that make a run exactly as long as the load."""
-    held = load.loaded_samples
+    total = find_model(model).samples if model in _INSIST_ON_WHOLE_SET else load.loaded_samples
     # No flag turns off LoadGen's equal-issue mode, which language models have. In SingleStream it raises
     # the count to the next multiple of the samples, even from a multiple.
     is_raised = load.scenario == "SingleStream" and BENCHMARKS[model].llm
     return [
         "--min_duration=0",
         f"--min_query_count={load.queries - is_raised}",
-        f"--performance_sample_count_override={held}",
+        f"--performance_sample_count_override={load.held_samples}",
         # Left out, a config's own would outrank the override.
-        f"--performance_sample_count={find_model(model).samples if model in _INSIST_ON_WHOLE_SET else held}",
+        f"--performance_sample_count={total}",
     ]
 
 
