@@ -40,7 +40,9 @@ def test_every_printed_config_passes_our_own_preflight(tmp_path, config, release
                 cell(model, gpu, scenario, gpu_count=printed["gpu_count"]),
             )
 
-            assert [f for f in nvidia.check(which) if f.category != "dependency"] == []
+            assert [
+                f for f in nvidia.check(which) if f.category not in ("dependency", "unsupported-arch")
+            ] == []
             assert nvidia._workload(which).configured_batch_size == printed["batch_size"]
             values = [
                 node.value
@@ -140,3 +142,64 @@ def test_no_second_config_is_printed_for_a_system_that_has_one(tmp_path, config)
     assert (status, out) == (2, "")
     assert "already has a config for L4x1" in err
     assert config(*flags, "--system=my_l4")[0] == 0
+
+
+def test_config_and_doctor_agree_on_what_orin_has(tmp_path, config):
+    tree = Tree(tmp_path, "v4.1", whole=True)
+    systems = tree.root / "code/common/systems/system_list.py"
+    for name in ("Orin", "Orin_NX"):
+        systems.write_text(
+            f'{systems.read_text()}add_systems("{name}", "{name}", C, KnownGPU.{name}, [1], M)\n'
+        )
+    tree.classes(stock=config_class("Stock", "Orin", "gpu_batch_size = {'resnet50': 8}")).unlink()
+    flags = ("--gpu=orin", "--model=resnet50", f"--checkout={tree.root}")
+
+    assert tree.implementation().check(cell(gpu="orin")) == []
+    status, _, err = config(*flags)
+    assert (status, "Run with that one" in err) == (2, True)
+
+    assert [f.category for f in tree.implementation().check(cell(gpu="orin", scenario="Server"))] == [
+        "bad-config"
+    ]
+    _, out, err = config(*flags, "--scenario=Server")
+    assert "KnownSystem.Orin\n" in out
+    assert "add_custom_system" not in err
+    assert [f.category for f in tree.implementation().check(cell(gpu="orin-nano"))] == ["unknown-system"]
+
+
+@pytest.mark.parametrize("release", ["v3.1", "v4.1", "v5.1"])
+def test_one_call_writes_a_folder_that_serves_every_cell_that_the_card_can_run(tmp_path, config, release):
+    tree, folder = Tree(tmp_path, release, whole=True), tmp_path / "my configs"
+    status, printed, err = config(
+        "--gpu=l4", f"--checkout={tree.root}", f"--output={folder}", "--gpu-count=1", "--json"
+    )
+    assert status == 0, err
+    keys = {"config_dir": str(folder), **({} if tree.is_legacy else {"system_name": printed["system"]})}
+    nvidia = tree.implementation(**keys)
+
+    served = set()
+    for model, scenarios in gates.offered("nvidia", release).items():
+        for scenario in scenarios:
+            categories = {finding.category for finding in nvidia.check(cell(model, "l4", scenario))}
+            has_config = categories.isdisjoint({"bad-config", "unknown-system"})
+            assert has_config == (model not in printed["refused"]), (model, scenario)
+            served |= {model} if has_config else set()
+    assert {"v3.1": "gptj", "v4.1": "bert", "v5.1": "whisper"}[release] in served
+    assert release == "v3.1" or "of memory" in printed["refused"]["llama2-70b"]
+    assert sorted(str(path.relative_to(folder)) for path in folder.rglob("*.py")) == printed["files"]
+
+
+def test_a_folder_in_use_is_left_alone_and_a_refused_model_leaves_none(tmp_path, config):
+    (tmp_path / "mine.py").write_text("mine")
+    status, _, err = config("--gpu=l4", f"--output={tmp_path}")
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (2, ["mine.py"])
+    assert "is in use" in err
+    assert config("--gpu=v100", "--model=bert", f"--output={tmp_path / 'new'}", "--release=v4.1")[0] == 2
+    assert not (tmp_path / "new").exists()
+
+
+def test_the_sm_line_and_blackwell_are_named(config):
+    assert '-a="90-real;89-real"' in config("--gpu=rtx4090", "--model=gptj")[2]
+    assert "90-real" not in config("--gpu=h100", "--model=gptj")[2]
+    assert "predates Blackwell" in config("--gpu=rtx5090", "--model=resnet50", "--release=v4.1")[2]
+    assert config("--gpu=rtx5090", "--model=resnet50", "--json")[1]["release"] == "v5.0"

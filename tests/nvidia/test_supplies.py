@@ -135,7 +135,7 @@ def test_every_file_that_preflight_can_miss_has_a_step_that_makes_it(tmp_path, r
                 assert any(step.command in artifact.fix and step.note in artifact.fix for step in makers), (
                     path
                 )
-                setup = f"mlconform setup --gpu={which.gpu.slug} --model={model} --checkout={tree.root}`"
+                setup = f"mlconform setup --gpu={which.gpu.slug} --model={model} --checkout={tree.root}"
                 assert setup in artifact.fix
                 checked += 1
     assert checked > 20
