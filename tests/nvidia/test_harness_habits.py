@@ -36,6 +36,7 @@ def test_an_engine_that_generates_nothing_fails_despite_the_padding(new, conform
     ("line", "category"),
     [
         ("Response error for request 7: prompt too long", "invalid-run"),
+        ('  File "/work/code/llmlib/factory.py", line 125, in create_server', "invalid-run"),
         (
             "0%| Exception in thread Core#0_poll_responses:\\ntorch.OutOfMemoryError: CUDA out of memory.",
             "gpu-memory",

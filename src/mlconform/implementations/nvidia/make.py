@@ -1,8 +1,6 @@
-"""Runs the Makefile's targets for one stage, and reads what their exit status does not tell."""
+"""Runs the Makefile's targets for one stage."""
 
 import platform
-import re
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,31 +8,15 @@ from pathlib import Path
 from mlconform.errors import StageFailure
 from mlconform.execution.command import Command, Executor
 from mlconform.execution.container import path_for
-from mlconform.files import MIB, write_files
+from mlconform.files import write_files
 from mlconform.implementations.job import Job, describe_exit
 from mlconform.implementations.nvidia.advice import config_advice, register_advice
 from mlconform.implementations.nvidia.environment import unset_variables
-from mlconform.implementations.nvidia.layouts.class_text import STAND_IN_MARK
 from mlconform.implementations.nvidia.settings import is_shell_safe
+from mlconform.implementations.nvidia.signs import Signs
 from mlconform.implementations.nvidia.workload import Workload
 
 _GENERATED = "generated-config"
-_OVERLAP_BYTES = 400
-_SIGNS = re.compile(
-    rb"(?P<unknown_system>did not match any known systems)"
-    rb"|(?P<no_config>No registered config for)"
-    rb"|(?P<no_config_file>No module named '(?:Offline|Server|Interactive|SingleStream|MultiStream)\b)"
-    rb"|(?P<empty_config>Using empty config)"
-    rb"|Detected system ID: (?:KnownSystem\.)?(?P<system>[\w.-]{1,200})"
-    rb"|(?P<building>[Bb]uilding engines)"
-    rb"|(?P<stand_in>" + STAND_IN_MARK.encode() + rb")"
-    rb"|(?P<failed_request>Response error for request [^\n]{0,300})"
-    rb"|(?P<dead_worker>Exception in thread [^\n]{0,200}"
-    rb"(?:_poll_responses|process_samples|_process_response|warmup_core_target))"
-)
-# After either, LoadGen waits for ever for an answer. The pause lets the traceback reach the log.
-_LOST_QUERY_SIGNS = ("failed_request", "dead_worker")
-_SECONDS_AFTER_LOST_QUERY = 10.0
 
 
 class Make:
@@ -43,9 +25,7 @@ class Make:
         self.workload = workload
         self.executor = executor
         self._site = workload.site
-        self._signs: dict[str, str] = {}
-        self._read_bytes = 0
-        self._query_lost_at: float | None = None
+        self._signs = Signs(job.log.path)
 
     def command(self, target: str, args: Sequence[str], log_dir: Path, *variables: str) -> Command:
         site = self._site
@@ -83,8 +63,7 @@ class Make:
         self.require_system_and_config(failed=bool(status))
         if status:
             raise StageFailure(f"make {target} {describe_exit(status)}", exit_status=status)
-        if "failed_request" in self._signs:
-            raise self._lost_query()
+        self._signs.require_no_failed_request()
 
     def spell(self, path: Path) -> str:
         """A path in the checkout, in a form that survives a shell line whatever the checkout is called."""
@@ -93,15 +72,7 @@ class Make:
 
     def signs(self) -> dict[str, str]:
         """The telling lines that the stage's log has so far."""
-        with self.job.log.path.open("rb") as stream:
-            while True:
-                stream.seek(max(self._read_bytes - _OVERLAP_BYTES, 0))
-                chunk = stream.read(MIB)
-                if stream.tell() <= self._read_bytes:
-                    return self._signs
-                self._read_bytes = stream.tell()
-                for match in _SIGNS.finditer(chunk):
-                    self._signs[str(match.lastgroup)] = match[str(match.lastgroup)].decode(errors="replace")
+        return self._signs.read()
 
     def require_system_and_config(self, *, failed: bool) -> None:
         signs, cell = self.signs(), self.workload.cell
@@ -144,20 +115,9 @@ class Make:
                 f"It ran with a config that --auto-config generated ({start.precision}, batch size "
                 f"{start.batch_size}), which is kept in {kept}."
             )
-        elif "system" in self._signs:
-            self.job.notes.append(f"It ran with NVIDIA's own config for {self._signs['system']}.")
+        elif "system" in self.signs():
+            self.job.notes.append(f"It ran with NVIDIA's own config for {self.signs()['system']}.")
 
     def _watch(self, last_line: str) -> None:
         self.job.on_tick(last_line)
-        if not self.signs().keys().isdisjoint(_LOST_QUERY_SIGNS):
-            self._query_lost_at = self._query_lost_at or time.monotonic()
-            if time.monotonic() - self._query_lost_at > _SECONDS_AFTER_LOST_QUERY:
-                raise self._lost_query()
-
-    def _lost_query(self) -> StageFailure:
-        line = next(self._signs[name] for name in _LOST_QUERY_SIGNS if name in self._signs)
-        return StageFailure(
-            f"The harness lost a query, for which LoadGen would wait for ever: {line.strip()}",
-            otherwise="invalid-run",
-            fix="Read the log after that line for the engine's own error.",
-        )
+        self._signs.stop_if_hung()

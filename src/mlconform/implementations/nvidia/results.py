@@ -55,13 +55,11 @@ def require_generated_tokens(folder: Path, model: str) -> None:
         tokens, samples = (detail.number(f"result_{unit}_per_second") for unit in ("tokens", "samples"))
         is_padding = BENCHMARKS[model].llm and tokens and samples and tokens / samples < _PADDED_TOKENS + 0.01
         if is_padding or any(_NO_TOKENS.search(error) for error in detail.errors):
+            seen = (
+                "Every answer is only upstream's padding" if is_padding else "An answer ended before it began"
+            )
             raise StageFailure(
-                "The engine generated nothing, or a single token: "
-                + (
-                    "every answer has only the two tokens of upstream's padding."
-                    if is_padding
-                    else "LoadGen got an answer with no tokens before its end."
-                ),
+                f"The engine generated nothing, or a single token. {seen}.",
                 category="accuracy",
                 fix="Check the checkpoint, its quantization and the preprocessed prompts, then build again.",
             )
