@@ -71,6 +71,7 @@ def test_the_batch_size_and_the_gpu_count_follow_the_memory(config):
     )  # Upstream's L4 has 7.
     assert [printed(gpu, "llama2-70b")["gpu_count"] for gpu in ("h200", "h100")] == [1, 2]
     assert "tensor_parallelism = 2" in printed("h100", "llama2-70b")["config"]
+    assert "tensor_parallelism = 1" in config("--gpu=l4", "--model=gptj", "--gpu-count=2")[1]  # One on each.
 
 
 def test_a_checkout_gives_the_release_and_the_system_and_is_left_alone(tmp_path, config):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 
 import numpy
 import pytest
@@ -62,7 +63,7 @@ def test_with_nothing_every_step_is_named_in_order_and_nothing_is_made(setup, tm
 
 def test_following_the_steps_ticks_them_off_and_satisfies_doctor(setup, tmp_path, monkeypatch, capsys):
     tree = Tree(tmp_path, "v4.1", whole=True)
-    tree.write("Makefile.build").write_text(f"build_trt_llm:\n{SM_LINE}")
+    tree.write("Makefile.build").write_text(f"build_loadgen:\nbuild_trt_llm:\n{SM_LINE}")
     flags = (*GPTJ, f"--checkout={tree.root}", f"--scratch={tree.scratch}")
     make_venv(tmp_path / "image", "tensorrt", "nvmitten")
     monkeypatch.setenv("PATH", f"{tmp_path}/image/bin:{os.environ['PATH']}")
@@ -80,7 +81,9 @@ def test_following_the_steps_ticks_them_off_and_satisfies_doctor(setup, tmp_path
 
     bash(step(steps, "89-real")["command"], tree.root)
     assert left(setup(*flags))[:2] == ["Build", "Download"]
-    tree.write("build/TRTLLM/setup.py")
+    cache = tree.write("build/TRTLLM/cpp/build/CMakeCache.txt", "CMAKE_CUDA_ARCHITECTURES:STRING=90-real\n")
+    assert left(setup(*flags))[0] == "Build"  # That build was made before the edit.
+    cache.write_text("CMAKE_CUDA_ARCHITECTURES:UNINITIALIZED=90-real;89-real\n")
     data = tree.scratch / "preprocessed_data/cnn_dailymail_tokenized_gptj"
     checkpoint = tree.scratch / "models/GPTJ-6B/fp8-quantized-ammo/GPTJ-FP8-quantized"
     for folder in (data, checkpoint):
@@ -97,6 +100,36 @@ def test_following_the_steps_ticks_them_off_and_satisfies_doctor(setup, tmp_path
 
     weights.write_bytes(weights.read_bytes()[:-8])
     assert "Quantize" in left(setup(*GPTJ))
+    assert "Delete it first" in step(setup(*GPTJ), "quantize.py")["note"]
+    for other in (f"--scratch={tmp_path}/other", "--gpu-count=2"):  # The entry would run something else.
+        assert setup(*GPTJ, other)[-1]["command"].endswith("--impl=nvidia-v4.1-2")
+
+
+def test_a_build_that_stopped_after_its_clones_is_not_done(setup, tmp_path):
+    tree = Tree(tmp_path, "v5.1", whole=True)
+    tree.write("Makefile.build", "build_loadgen:")
+    tree.write("build/TRTLLM/setup.py")
+    (tmp_path / "lab.toml").write_text(tree.lab(container="theirs"))
+    for wheel in ("TRTLLM/build/tensorrt_llm-1.whl", "inference/loadgen/mlcommons_loadgen-5.whl"):
+        assert not step(setup("--gpu=l4", "--model=whisper"), "make build")["done"]
+        tree.write(f"build/{wheel}")
+    assert "has not finished" not in str(tree.implementation(container="theirs").check(cell("whisper", "l4")))
+
+
+@pytest.mark.parametrize(
+    ("field", "words"), [("gpu_batch_size = 0", "zero or empty"), ("oops =", "not valid")]
+)
+def test_a_broken_config_of_the_users_is_a_step(setup, tree, field, words):
+    tree.classes(field)
+    steps = setup("--gpu=rtx4090", "--model=resnet50", f"--checkout={tree.root}")
+    assert words in step(steps, "Mend your config")["note"]
+    assert "add_custom_system" not in str(steps)
+
+
+def test_a_card_that_only_nvml_knows_gets_a_first_step_that_works(gpus, mlconform):
+    gpus(("NVIDIA Mystery 9", 89, 24564))
+    command = mlconform("setup", "--model=bert", "--json").json["steps"][0]["command"]
+    assert "Mystery 9" in mlconform(*command.split()[1:]).stdout
 
 
 def test_a_kept_image_is_found_and_opened_again_for_what_is_left(tmp_path, mlconform, gpu_podman):
@@ -106,11 +139,31 @@ def test_a_kept_image_is_found_and_opened_again_for_what_is_left(tmp_path, mlcon
         (tmp_path / "lab.toml").write_text(tree.lab(image=image))
         return mlconform("setup", "--gpu=l4", "--model=bert", "--json", env=gpu_podman.env).json["steps"]
 
-    assert not step(steps("not-there"), "docker commit")["done"]
+    assert left(steps("not-there"))[:3] == [
+        "Build",
+        "Build",
+        "Keep",
+    ]  # The packages ended with the container.
     kept = steps(HOST_TOOLS)
     assert step(kept, "docker commit")["done"]
     assert f"{tree.root}:/work" in step(kept, "docker run")["command"]
     assert kept[-1]["command"].endswith("--impl=nv --auto-config")
+
+
+def test_an_image_that_is_older_than_the_build_must_be_kept_again(tmp_path, mlconform, gpu_podman):
+    tree = Tree(tmp_path, "v4.1", whole=True)
+    flags = ("setup", "--gpu=l4", "--model=bert", f"--checkout={tree.root}", "--json")
+    image = gpu_podman.client.images.get(HOST_TOOLS)
+    name = "mlperf-inference:mlconform-v4.1"
+    image.tag(*name.split(":"))
+    try:
+        for built, is_kept in ((0, True), (time.time() + 60, False)):
+            os.utime(tree.root / "build/bin/harness_bert", (built, built))
+            assert (
+                step(mlconform(*flags, env=gpu_podman.env).json["steps"], "docker commit")["done"] == is_kept
+            )
+    finally:
+        gpu_podman.client.images.remove(name)
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -136,6 +189,7 @@ def test_every_cell_gets_commands_that_bash_parses_and_an_entry_that_loads(setup
         ("--gpu=orin --model=gptj", 'runtime = "nvidia"', "sed -i"),
         ("--gpu=rtx5090 --model=llama3.1-8b", "BUILD_TRTLLM=1 TRTLLM_BUILD_ARCH=120-real", "download_model"),
         ("--gpu=rtx3060 --model=whisper", "TRTLLM_BUILD_ARCH=86-real", "SYS_ADMIN"),
+        ("--gpu=rtx3090 --model=sdxl", "inference_results_v4.0", "inference_results_v4.1"),
         ("--gpu=rtx5090 --model=resnet50", "add_custom_system", "auto_config"),
         ("--gpu=b200 --model=gpt-oss-120b", "BENCHMARK=llama ENV=release", "make build"),
         ("--gpu=rtx4090 --model=llama2-70b", "--tp_size=4 --output_dir=build/models/Llama2/", "tp4pp1"),
@@ -169,6 +223,9 @@ def test_plan_doctor_and_setup_all_know_of_the_sm_line_and_of_blackwell(setup, t
         ("--gpu=l4 --model=gptj --release=v5.1", "give --release=v4.1"),
         ("--gpu=l4 --model=gptj --release=v6.1", "does not drive it"),
         ("--gpu=l4 --model=gptj --scratch=a;b", "without quotes"),
+        ("--gpu=l4 --model=gptj --checkout=a:b", "Give --checkout"),
+        ("--gpu=l4 --model=gptj --scratch=NVIDIA/Makefile", "is a file"),
+        ("--gpu=l4 --model=gptj --lab=no/lab.toml", "is no folder"),
         ("--gpu=l4 --model=gptj --checkout=NVIDIA --release=v4.0", "holds v4.1"),
         ("--gpu=l4 --model=gptj --checkout=later", "does not drive it"),
     ],

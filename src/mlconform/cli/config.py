@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mlconform.catalog import gates
 from mlconform.catalog.models import find_model
-from mlconform.cli.nvidia_arguments import add_gpu_arguments, check_gpu_count, chosen_gpu, find_scenario
+from mlconform.cli.gpu_argument import chosen_gpu
+from mlconform.cli.nvidia_arguments import add_gpu_arguments, check_gpu_count, find_scenario
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.errors import InputError
 from mlconform.files import write_files
@@ -52,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     models = [find_model(args.model).name] if args.model else list(BENCHMARKS)
     gpu = chosen_gpu(args.gpu)
     stated = find_release(args.release) if args.release else None
-    release = checkout.release if checkout else stated or best_release(models, gpu)
+    release = (
+        checkout.release if checkout else stated or best_release(models[0] if args.model else "resnet50", gpu)
+    )
     site = Site(checkout or usual_checkout(release), NvidiaSettings(), None)
     if args.output:
         _write_folder(args, site, checkout, models, gpu)
@@ -115,7 +118,10 @@ def _write_folder(
             refused |= {model: str(error)} if model in offered else {}
     if not files:
         raise InputError(f"{release.name} has no model for {gpu.name}. {next(iter(refused.values()), '')}")
-    write_files(folder, files)
+    try:
+        write_files(folder, files)
+    except OSError as error:
+        raise InputError(f"--output: {folder} cannot be written: {error.strerror}. Name another.") from None
     keys = f'config_dir = "{folder}"' + f' and system_name = "{args.system}"' * (
         not site.layout.registers_systems
     )
@@ -127,6 +133,10 @@ def _write_folder(
         print(*(folder / name for name in sorted(files)), sep="\n", flush=True)
         for model, reason in refused.items():
             print(f"Left out {model}. {reason}", file=sys.stderr)
+        if lacking := [model for model in models if not has_code(model, release)]:
+            print(
+                f"{release.name} has no {', '.join(lacking)}. Choose another with --release.", file=sys.stderr
+            )
         _print_steps(steps)
 
 
@@ -148,8 +158,8 @@ def _starter(
         )
     workload = Workload(site, cell)
     system = _checked_name(args.system or _known_system(workload) or default_system_name(cell), release)
-    steps = [f"As {release.name} ships, no config will be enough: {prediction.reason}."] * is_refused
-    steps += setup_checks.obstacles(workload)
+    refusal = f"As {release.name} ships, no config will be enough for {cell.model}: {prediction.reason}."
+    steps = [refusal] if is_refused else setup_checks.obstacles(workload)
     return Starter(cell, release, system, precision), steps
 
 

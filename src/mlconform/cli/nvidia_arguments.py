@@ -3,11 +3,9 @@
 import argparse
 import re
 
-from mlconform.catalog.gpus import find_gpu, require_gpu, satisfies
 from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, suggest
 from mlconform.implementations.nvidia.releases import BENCHMARKS
-from mlconform.records import Gpu
 
 _MOST_GPUS = 1024
 
@@ -27,24 +25,10 @@ def find_scenario(model: str, spelling: str) -> str:
     raise InputError(f"--scenario: {model} has no scenario '{spelling}'. {suggest(spelling, scenarios)}")
 
 
-def chosen_gpu(spelling: str | None) -> Gpu:
-    """The catalog's, so that the result is the same on any host, or else one that is here."""
-    if spelling and not spelling.isdecimal() and (known := find_gpu(spelling)):
-        return known
-    from mlconform.hardware.inventory import discover
-
-    for device in discover().devices:
-        if spelling in (None, str(device.index), device.uuid) or satisfies(device.gpu, spelling or ""):
-            return device.gpu
-    if spelling is None:
-        raise InputError("There is no GPU here. Name one, as in --gpu=rtx4090.")
-    return require_gpu(spelling)
-
-
 def check_gpu_count(model: str, count: int | None) -> None:
     if count is not None and not 1 <= count <= _MOST_GPUS:
         raise InputError(f"--gpu-count is {count}. Give a number from 1 to {_MOST_GPUS}.")
-    if count and count & (count - 1) and getattr(BENCHMARKS.get(model), "llm", False):
+    if count and count & (count - 1) and getattr(BENCHMARKS.get(model), "is_split", False):
         raise InputError(
             f"--gpu-count is {count}, and the attention heads of {model} divide only among a power of "
             f"two. Give {1 << count.bit_length() - 1}, and show the run that many GPUs."

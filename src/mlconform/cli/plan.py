@@ -10,10 +10,10 @@ from typing import get_args
 from msgspec import Struct
 
 from mlconform.catalog import gates
-from mlconform.catalog.gpus import require_gpu
 from mlconform.catalog.markers import markers
 from mlconform.catalog.memory import capacity_gib, show_gib
 from mlconform.catalog.models import find_model
+from mlconform.cli.gpu_argument import chosen_gpu
 from mlconform.cli.output import add_json_flag, output_width, print_json
 from mlconform.errors import InputError
 from mlconform.flag_values import comma_list, positive_count
@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    gpu, kind = require_gpu(args.gpu), args.impl.strip().lower()
+    gpu, kind = chosen_gpu(args.gpu), args.impl.strip().lower()
     has_own_gates = kind in markers().kinds and not args.lab
     plan = _from_gates(kind, gpu, args) if has_own_gates else _from_lab(gpu, args)
     if args.json:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from mlconform.catalog import gates
 from mlconform.catalog.models import find_model
-from mlconform.cli.nvidia_arguments import add_gpu_arguments, check_gpu_count, chosen_gpu
+from mlconform.cli.gpu_argument import chosen_gpu
+from mlconform.cli.nvidia_arguments import add_gpu_arguments, check_gpu_count
 from mlconform.cli.output import add_json_flag, output_width, print_json
 from mlconform.errors import InputError
 from mlconform.flag_values import absolute_path
@@ -21,7 +22,6 @@ from mlconform.implementations.nvidia.settings import NvidiaSettings
 from mlconform.implementations.nvidia.setup_steps import LabEntry, Route, Step
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.workload import Workload
-from mlconform.implementations.protocol import Artifact
 from mlconform.lab.labfile import Lab, load_lab
 from mlconform.options import RunOptions
 from mlconform.preflight.artifacts import check_artifact
@@ -63,12 +63,17 @@ def run(args: argparse.Namespace) -> int:
     site = Site(checkout, settings, args.scratch or settings.scratch, auto_config=True)
     if site.given_scratch is None:
         site = Site(checkout, settings, Path("mlperf-scratch").absolute(), auto_config=True)
-    if unsafe := next(setup_checks.unsafe_paths([site.scratch]), None):
-        raise InputError(f"{unsafe} Give --scratch a path of letters, digits, '.', '_' and '-'.")
+    _check_paths(site, lab_path)
 
     workload = Workload(site, _runnable(cell, checkout, args.gpu_count or settings.gpu_count))
+    if (
+        impl
+        and impl.site
+        and (impl.site.scratch, settings.gpu_count) != (site.scratch, args.gpu_count or settings.gpu_count)
+    ):
+        impl = None  # The flags ask for another cell than that entry runs.
     name = impl.name if impl else _free_name(lab, checkout.release)
-    steps = Route(workload, LabEntry(lab_path, name, exists=impl is not None), _is_sound).steps()
+    steps = Route(workload, LabEntry(lab_path, name, exists=impl is not None), check_artifact).steps()
     if args.json:
         facts = {"gpu": cell.gpu.slug, "gpu_count": workload.cell.gpu_count, "model": model}
         print_json(
@@ -95,7 +100,7 @@ def _checkout(args: argparse.Namespace, cell: Cell, entries: list[Nvidia]) -> Ch
                 return checkout  # Its entry may state the release.
         elif sized(cell, checkout.release, checkout, args.gpu_count)[2].prediction != "unsupported":
             return checkout
-    release = stated or best_release([cell.model], cell.gpu)
+    release = stated or best_release(cell.model, cell.gpu)
     path = args.checkout or usual_checkout(release).root.absolute()
     if not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir())):
         is_inner = path.parts[-2:] == ("closed", "NVIDIA")
@@ -118,11 +123,28 @@ def _names(impl: Nvidia, checkout: Checkout) -> bool:
     return bool(impl.settings.checkout and checkout.root in _roots(impl.settings.checkout))
 
 
+def _check_paths(site: Site, lab: Path) -> None:
+    is_prepared = site.settings.uses_container and (site.root / "build").is_dir()  # It then sees only /work.
+    for flag, folder in {
+        "--scratch": site.scratch,
+        **({} if is_prepared else {"--checkout": site.root}),
+    }.items():
+        if any(setup_checks.unsafe_paths([folder])) or ":" in str(folder):
+            raise InputError(
+                f"NVIDIA's Makefile pastes {str(folder)!r} into shell lines and Docker's -v without quotes. "
+                f"Give {flag} a path of letters, digits, '.', '_' and '-'."
+            )
+    if site.scratch.is_file():
+        raise InputError(f"{site.scratch} is a file. Give --scratch a folder.")
+    if not lab.parent.is_dir():
+        raise InputError(f"{lab.parent} is no folder, so the lab file cannot go there. Create it first.")
+
+
 def _runnable(cell: Cell, checkout: Checkout, count: int | None) -> Cell:
     cell, _, prediction = sized(cell, checkout.release, checkout, count)
     if prediction.prediction != "unsupported" and cell.model in BENCHMARKS:
         return cell
-    best = best_release([cell.model], cell.gpu)
+    best = best_release(cell.model, cell.gpu)
     has_other = cell.model in BENCHMARKS and sized(cell, best, None, count)[2].prediction != "unsupported"
     advice = f"{best.name} can run it: give --release={best.name}, and leave out --checkout."
     raise InputError(
@@ -135,10 +157,6 @@ def _runnable(cell: Cell, checkout: Checkout, count: int | None) -> Cell:
 def _free_name(lab: Lab, release: Release) -> str:
     names = (f"nvidia-{release.name}" + f"-{number}" * (number > 1) for number in itertools.count(1))
     return next(name for name in names if name not in map(str.lower, lab.impl_tables))
-
-
-def _is_sound(artifact: Artifact) -> bool:
-    return all(finding.severity != "error" for finding in check_artifact(artifact))
 
 
 def _print(workload: Workload, steps: list[Step]) -> None:

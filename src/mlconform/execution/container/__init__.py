@@ -1,8 +1,10 @@
 """Runs commands in containers, on Docker or podman. `Containers` is all that an implementation needs."""
 
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from mlconform.errors import StageFailure
@@ -89,6 +91,14 @@ class Containers:
                 found["image"] = inspection["Config"]["Image"]
             found["image_id"] = self._image_id()
         return found
+
+    def image_time(self) -> float | None:
+        """When the image was made, or `None` if it is not here. It may raise `StageFailure`."""
+        with suppress(NotFound), self._connect().calling("inspect an image") as api:
+            created = api.inspect_image(self.settings.image)["Created"]
+            # Python 3.10 reads neither nanoseconds nor Z.
+            return datetime.fromisoformat(re.sub(r"\.\d+", "", created).replace("Z", "+00:00")).timestamp()
+        return None
 
     def close(self) -> None:
         """Removes the containers that we made."""

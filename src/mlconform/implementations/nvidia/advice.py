@@ -3,6 +3,7 @@
 import shlex
 from typing import Literal
 
+from mlconform.implementations.nvidia.sizing import default_system_name
 from mlconform.implementations.nvidia.workload import Workload
 
 REGISTER_COMMAND = "python3 -m scripts.custom_systems.add_custom_system"
@@ -36,8 +37,9 @@ def config_advice(workload: Workload, system: str = "") -> str:
             f'Set system_name = "{others[0]}" in the lab file. That system has a config, but upstream also '
             "compares the CPU and the memory, and on a host with different cards it may read the wrong one."
         )
-    path = site.config_path(workload.name, workload.scenario, system or "SYSTEM")
-    by_hand = f"Put one in {path}; `{config_command(workload, system)}` prints a start."
+    name = system or default_system_name(workload.cell)
+    path = site.config_path(workload.name, workload.scenario, name)
+    by_hand = f"Put one in {path}; `{config_command(workload, system)}` prints a start and the steps."
     return _auto_config_first(workload, f"{by_hand} {site.layout.missing_config_hint}")
 
 

@@ -19,19 +19,16 @@ def usual_checkout(release: Release) -> Checkout:
     return Checkout(Path(f"inference_results_{release.name}/closed/NVIDIA"), release)
 
 
-def best_release(models: list[str], gpu: Gpu) -> Release:
-    """v4.1, which has most of the small models, unless another suits these models and this GPU better."""
+def best_release(model: str, gpu: Gpu) -> Release:
+    """v4.1, which has most of the small models, unless another suits this model and this GPU better."""
 
-    def distance(release: Release) -> tuple[int, int, int, float]:
+    def distance(release: Release) -> tuple[bool, bool, int, float]:
         offered = gates.offered("nvidia", release.name)
-        cells = [Cell(model, offered.get(model, ("Offline",))[0], gpu) for model in models]
+        cell = Cell(model, offered.get(model, ("Offline",))[0], gpu)
         return (
-            sum(sized(cell, release, None, None)[2].prediction == "unsupported" for cell in cells),
-            sum(model not in offered for model in models),
-            sum(
-                len(gates.doubts("nvidia", c.model, c.scenario, gpu, _GPUS_IN_A_NODE, release.name))
-                for c in cells
-            ),
+            sized(cell, release, None, None)[2].prediction == "unsupported",
+            model not in offered,
+            len(gates.doubts("nvidia", model, cell.scenario, gpu, _GPUS_IN_A_NODE, release.name)),
             abs(float(release.name[1:]) - 4.1) + 10 * (release < V4_1),
         )
 

@@ -15,7 +15,7 @@ from mlconform.implementations.nvidia.artifacts import artifacts
 from mlconform.implementations.nvidia.checkout import open_checkout
 from mlconform.implementations.nvidia.engines import build_engines, engine_folder, was_built
 from mlconform.implementations.nvidia.make import Make
-from mlconform.implementations.nvidia.releases import BENCHMARKS, find_release
+from mlconform.implementations.nvidia.releases import BENCHMARKS, NOT_DRIVEN, find_release
 from mlconform.implementations.nvidia.server import FIRST_PORT, server_args, serving
 from mlconform.implementations.nvidia.settings import NvidiaSettings, lab_variables, split_run_args
 from mlconform.implementations.nvidia.site import Site
@@ -151,7 +151,8 @@ class Nvidia(Implementation[NvidiaSettings]):
             category: Category = (
                 "bad-config" if self._checkout_path and self._checkout_path.exists() else "missing-artifact"
             )
-            fix = "Give the path of closed/NVIDIA with --checkout, or as `checkout` in the lab file."
+            which = "a closed/NVIDIA of v6.0 or earlier" if NOT_DRIVEN in self._problem else "closed/NVIDIA"
+            fix = f"Give the path of {which} with --checkout, or as `checkout` in the lab file."
             return [Finding("error", category, self._problem, fix), *findings]
         if cell is None:
             findings += config_checks.check_all_configs(site)

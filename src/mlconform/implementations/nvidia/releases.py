@@ -52,6 +52,11 @@ class Benchmark:
     def uses_trtllm(self) -> bool:
         return self.llm or self.name == "whisper"
 
+    @property
+    def is_split(self) -> bool:
+        """Whether one engine spans a cell's GPUs. GPT-J's builder ignores a split."""
+        return self.llm and self.name != "gptj"
+
     def batch_sizes(self, samples: int) -> dict[str, int]:
         """`gpu_batch_size` by component, for a batch of this many samples."""
         if self.name == "stable-diffusion-xl":

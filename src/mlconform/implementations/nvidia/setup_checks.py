@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlconform.implementations.nvidia import toolchain
 from mlconform.implementations.nvidia.advice import setup_advice, severity
+from mlconform.implementations.nvidia.environment import missing_modules
 from mlconform.implementations.nvidia.gating import doubts
 from mlconform.implementations.nvidia.releases import V3_1, V5_1
 from mlconform.implementations.nvidia.settings import is_shell_safe
@@ -38,12 +39,14 @@ def unbuilt(workload: Workload) -> Iterator[Finding]:
     """What says that `make build` is still to be run for this cell."""
     yield from _harness(workload)
     yield from _other_products(workload)
+    yield from _unfinished(workload)
     yield from _sm_line(workload)
 
 
 def obstacles(workload: Workload) -> list[str]:
     """What stands between this GPU and the release as it ships, each with its remedy."""
-    return [f"{finding.message} {finding.fix}" for finding in (*_doubts(workload), *_sm_line(workload))]
+    rebuilds = (f"{finding.message} {toolchain.build_advice(workload)}" for finding in _sm_line(workload))
+    return [*(f"{finding.message} {finding.fix}" for finding in _doubts(workload)), *rebuilds]
 
 
 def unsafe_paths(folders: Iterable[Path]) -> Iterator[str]:
@@ -98,7 +101,7 @@ def _other_products(workload: Workload) -> Iterator[Finding]:
     for name, what in toolchain.other_products(workload).items():
         # From v5.1 the image may supply LoadGen's tools, and a user may have installed the rest elsewhere.
         is_sure = name == "build/inference" and site.release < V5_1
-        is_expected = site.checkout.is_whole and (is_sure or site.checkout.text("Makefile.build"))
+        is_expected = site.checkout.is_whole and (is_sure or _has_upstreams_build(site))
         if is_expected and not os.path.lexists(site.root / name):
             message = f"{site.root / name} ({what}) is missing: `make build` has not made it."
             yield Finding(
@@ -106,15 +109,38 @@ def _other_products(workload: Workload) -> Iterator[Finding]:
             )
 
 
+def _unfinished(workload: Workload) -> Iterator[Finding]:
+    """Warnings, since an image may have the packages from elsewhere."""
+    site = workload.site
+    wheels = toolchain.wheels(workload) if _has_upstreams_build(site) else {}
+    lacking = [
+        module
+        for module, wheel in wheels.items()
+        if not any(site.root.glob(wheel)) and not any(site.root.glob(f".llm_*/lib/*/site-packages/{module}"))
+    ]
+    if lacking and not site.settings.uses_container:
+        lacking = missing_modules(site.variables, tuple(lacking))[1]
+    if lacking:
+        message = f"`make build` has not finished: {site.root / wheels[lacking[0]]} is missing."
+        yield Finding("warning", "dependency", message, _build_advice(workload))
+
+
+def _has_upstreams_build(site: Site) -> bool:
+    return site.checkout.is_whole and "build_loadgen" in site.checkout.text("Makefile.build")
+
+
 def _sm_line(workload: Workload) -> Iterator[Finding]:
     """A warning, since TensorRT-LLM may have been built in another way."""
+    site, gpu = workload.site, workload.cell.gpu
     if toolchain.sm_line_command(workload):
-        gpu, sms = workload.cell.gpu, toolchain.compiled_sms(workload)
-        message = (
-            f'Makefile.build of {workload.site.release.name} compiles TensorRT-LLM with -a="{sms}", and '
-            f"{gpu.name} is SM {gpu.sm}, so its kernels would not run there."
-        )
-        yield Finding("warning", "unsupported-arch", message, _build_advice(workload))
+        sms = toolchain.compiled_sms(workload)
+        fact = f'Makefile.build of {site.release.name} compiles TensorRT-LLM with -a="{sms}"'
+    elif sms := toolchain.built_for_others(workload):
+        fact = f"{site.root / toolchain.CMAKE_CACHE} says that TensorRT-LLM was built for {sms}"
+    else:
+        return
+    message = f"{fact}, and {gpu.name} is SM {gpu.sm}, so its kernels would not run there."
+    yield Finding("warning", "unsupported-arch", message, _build_advice(workload))
 
 
 def _leftovers(workload: Workload) -> Iterator[Finding]:

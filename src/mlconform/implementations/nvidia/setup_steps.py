@@ -10,16 +10,17 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from mlconform.execution.container import Containers, ContainerSettings
-from mlconform.implementations.nvidia import host_checks, setup_checks, toolchain
+from mlconform.implementations.nvidia import config_checks, host_checks, setup_checks, toolchain
 from mlconform.implementations.nvidia.advice import REGISTER_COMMAND, config_command
 from mlconform.implementations.nvidia.artifacts import makers, recipes_for
+from mlconform.implementations.nvidia.container_state import ContainerState, container_state
 from mlconform.implementations.nvidia.gating import doubts
-from mlconform.implementations.nvidia.releases import V5_1, V6_0
+from mlconform.implementations.nvidia.releases import V3_1, V4_1, V5_0, V5_1, V6_0
 from mlconform.implementations.nvidia.sizing import default_system_name
 from mlconform.implementations.nvidia.supplies import Recipe
 from mlconform.implementations.nvidia.workload import Workload
 from mlconform.implementations.protocol import Artifact
+from mlconform.records import Finding
 
 _SETS_BOOST_SLIDER = (90, 100, 103)
 
@@ -46,26 +47,27 @@ class Route:
 
     workload: Workload
     entry: LabEntry
-    is_sound: Callable[[Artifact], bool]
+    check_artifact: Callable[[Artifact], list[Finding]]
 
     def steps(self) -> list[Step]:
-        inside = [*self._build(), *self._keep_image(), *self._supplies(), *self._config_by_hand()]
+        inside = [*self._build(), *self._keep_image(), *self._supplies(), *self._config()]
         return [self._release(), *self._clones(), self._container(inside), *inside, self._lab(), self._run()]
 
     def _release(self) -> Step:
         cell, site = self.workload.cell, self.workload.site
+        notes = [
+            "The command compares the releases.",
+            "These steps have been checked furthest on v4.1." * (site.release == V4_1),
+            "mlconform has never run this release's own code." * (site.release in (V3_1, V5_0)),
+            f"{site.release.name} needs a driver for CUDA {site.release.cuda}.",
+            *(f"It {doubt}." for doubt in doubts(self.workload)),
+        ]
         return Step(
             title=f"Choose release {site.release.name} of NVIDIA's code",
             command=f"mlconform plan --gpu={cell.gpu.slug} --model={cell.model}"
             + f" --gpu-count={cell.gpu_count}" * (cell.gpu_count > 1),
             done=self._is_cloned,
-            note=" ".join(
-                [
-                    f"The command compares the releases. {site.release.name} needs a driver for CUDA "
-                    f"{site.release.cuda}.",
-                    *(f"It {doubt}." for doubt in doubts(self.workload)),
-                ]
-            ),
+            note=" ".join(filter(None, notes)),
         )
 
     def _clones(self) -> Iterator[Step]:
@@ -89,23 +91,27 @@ class Route:
     def _container(self, inside: list[Step]) -> Step:
         site = self.workload.site
         root, scratch = _quoted(site.root), _quoted(site.scratch)
-        if self._kept_image and any(step.in_container and not step.done for step in inside):
+        state = self._state
+        is_wanted = any(step.in_container and not step.done for step in inside)
+        if state.has_image and not state.is_open and is_wanted:
             gpus = "--runtime=nvidia" if self.workload.cell.gpu.unified_memory else "--gpus=all"
             return Step(
                 title="Open a shell in the image that `make prebuild` began",
-                command=f"docker run --rm -it --name={self._container_name} {gpus} --network=host "
+                command=f"docker run --rm -it --name={self._state.name} {gpus} --network=host "
                 f"--shm-size=32g --user=$(id -u) -w /work -v {root}:/work -v {scratch}:{scratch} "
-                f"-e MLPERF_SCRATCH_PATH={scratch} {_quoted(self._image)} bash",
+                f"-e MLPERF_SCRATCH_PATH={scratch} {_quoted(self._state.image)} bash",
                 done=False,
             )
-        title, done = "Build NVIDIA's image, and open a shell in it", self._is_prepared or self._is_built
+        title = "Build NVIDIA's image, and open a shell in it"
+        done = state.runs_here or state.is_open or state.has_image
+        done |= bool(state.engine_problem) and self._is_built
         if (variables := toolchain.image_variables(self.workload)) is None:
             note = f"{site.release.name} has no image for this model. Its README says which one to adapt."
             return Step(title=title, command="", done=done, note=note)
         return Step(
             title=title,
             command=f"mkdir -p {scratch} && (cd {root} && MLPERF_SCRATCH_PATH={scratch} make prebuild "
-            f"EXTERNAL_USER=1 ARCH=$(uname -m) DOCKER_NAME={self._container_name}{variables})",
+            f"EXTERNAL_USER=1 ARCH=$(uname -m) DOCKER_NAME={self._state.name}{variables})",
             done=done,
             note="It needs Docker with NVIDIA's container toolkit, and a user other than root. Leave the "
             "shell open: the container is deleted when it ends.",
@@ -126,52 +132,66 @@ class Route:
         yield Step(
             title="Build what the harness needs",
             command=toolchain.build_command(workload),
-            done=self._is_built,
+            done=self._is_built and self._has_packages,
             in_container=True,
             note="It clones and compiles TensorRT-LLM, which can take hours." * is_slow,
         )
 
     def _keep_image(self) -> Iterator[Step]:
-        if not (self._runs_here or self.workload.site.settings.container):
-            yield Step(
-                title="Keep the container as an image",
-                command=f"docker commit {self._container_name} {_quoted(self._image)}",
-                done=self._kept_image and self._is_built,
-                note="Run it in a second terminal, while the container's shell is open. The build installs "
-                "packages into the container, so if that has ended, open it and build again.",
-            )
+        state = self._state
+        if state.runs_here or self.workload.site.settings.container:
+            return
+        note = (
+            "Run it in a second terminal, while the container's shell is open: the build installs packages "
+            "into the container, and they end with it."
+        )
+        yield Step(
+            title="Keep the container as an image",
+            command=f"docker commit {state.name} {_quoted(state.image)}",
+            done=state.has_image and self._is_built and not state.is_image_stale,
+            note=f"{note} {state.engine_problem}".strip(),
+        )
 
     def _supplies(self) -> Iterator[Step]:
         recipes, made_by = recipes_for(self.workload), makers(self.workload)
 
-        def is_made(recipe: Recipe) -> bool | None:
+        def problems_of(recipe: Recipe) -> list[Finding] | None:
             """`None` if preflight looks for none of its files."""
             own = [
-                artifact
+                replace(artifact, certain=True)
                 for artifact, maker in made_by.items()
                 if maker == recipe or (maker is None and artifact.purpose.endswith(recipe.kind))
             ]
-            return all(self.is_sound(replace(each, certain=True)) for each in own) if own else None
+            errors = [f for artifact in own for f in self.check_artifact(artifact) if f.severity == "error"]
+            return errors if own else None
 
-        quantized = [is_made(recipe) for recipe in recipes if recipe.kind == "quantize"]
+        problems = {recipe: problems_of(recipe) for recipe in recipes}
+        quantized = [problems[recipe] == [] for recipe in recipes if recipe.kind == "quantize"]
         for recipe in recipes:
             paths = [self.workload.site.host_path(path) for path in recipe.paths]
             is_all_there = bool(paths) and all(map(os.path.exists, paths))
-            if (done := is_made(recipe)) is None:  # A source is of no more use once it has been quantized.
+            if problems[recipe] is None:  # A source is of no more use once it has been quantized.
                 done = is_all_there or any(quantized)
-            elif not all(quantized):  # Quantizing reads more than a run does.
-                done = done and is_all_there
+            else:  # Quantizing reads more than a run does.
+                done = not problems[recipe] and (is_all_there or all(quantized))
+            # Upstream's scripts skip a file that is there.
+            damage = [f for f in problems[recipe] or () if f.category == "corrupt-artifact"][:1]
             yield Step(
                 title=recipe.title,
                 command=recipe.command,
                 done=done,
                 in_container=True,
                 download_gb=recipe.download_gb,
-                note=recipe.note,
+                note=" ".join([*(f"{f.message} Delete it first." for f in damage), recipe.note]).strip(),
             )
 
-    def _config_by_hand(self) -> Iterator[Step]:
+    def _config(self) -> Iterator[Step]:
         workload, site = self.workload, self.workload.site
+        own = [f for f in config_checks.check_workload(workload) if f.severity == "error"]
+        if own and (workload.found_configs or any(file.is_broken for file in workload.files)):
+            note = " ".join(f"{finding.message} {finding.fix}" for finding in own)
+            yield Step(title="Mend your config", command="", done=False, note=note)
+            return
         if workload.generated or workload.found_configs:
             return
         why = f"--auto-config does not apply: {workload.why_not_generated}."
@@ -194,17 +214,17 @@ class Route:
         keys = {"kind": "nvidia", "checkout": str(site.root), "scratch": str(site.scratch)}
         lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()]
         lines += ["auto_config = true"] * bool(self.workload.generated)
-        lines += [f"gpu_count = {cell.gpu_count}"] * (cell.gpu_count > 1 and self.workload.benchmark.llm)
+        lines += [f"gpu_count = {cell.gpu_count}"] * (cell.gpu_count > 1)
         lines += [f'models = ["{cell.model}"]'] * (site.release >= V6_0 or cell.gpu_count > 1)
-        container = [f'image = "{self._image}"']
+        container = [f'image = "{self._state.image}"']
         container += host_checks.RIGHTS if cell.gpu.sm in _SETS_BOOST_SLIDER else ()
         container += ['runtime = "nvidia"'] * (cell.gpu.unified_memory and site.release < V5_1)
         container += ['network = "host"'] * (site.release >= V5_1)  # A first run installs packages.
-        if self.entry.exists and not (self._runs_here or site.settings.uses_container):
+        if self.entry.exists and not (self._state.runs_here or site.settings.uses_container):
             note = f"The entry runs on this host, which lacks TensorRT. Add to it: {', '.join(container)}."
             return Step(title=f"Name the image in {self.entry.path}", command="", done=False, note=note)
         table = "\n".join(
-            ["", f'[impl."{self.entry.name}"]', *lines, *([] if self._runs_here else container)]
+            ["", f'[impl."{self.entry.name}"]', *lines, *([] if self._state.runs_here else container)]
         )
         return Step(
             title="Add an entry to the lab file",
@@ -236,42 +256,15 @@ class Route:
         return (self.workload.site.root / "build").is_dir() and not any(setup_checks.unbuilt(self.workload))
 
     @cached_property
-    def _runs_here(self) -> bool:
-        """Whether this is NVIDIA's container already, or a host with all that it has."""
-        site = self.workload.site
-        return (
-            self._is_cloned and not site.settings.uses_container and not host_checks.lacking_on_host(site)[1]
-        )
-
-    @cached_property
-    def _kept_image(self) -> bool:
-        is_wanted = self._is_cloned and not (self._runs_here or self.workload.site.settings.container)
-        return is_wanted and _is_there(ContainerSettings(image=self._image))
+    def _state(self) -> ContainerState:
+        return container_state(self.workload)
 
     @property
-    def _is_prepared(self) -> bool:
-        name = self.workload.site.settings.container
-        return (
-            self._runs_here or self._kept_image or bool(name and _is_there(ContainerSettings(container=name)))
-        )
-
-    @property
-    def _image(self) -> str:
-        site = self.workload.site
-        for_model = f"-{self.workload.cell.model}" * (site.release >= V6_0)
-        return site.settings.image or f"mlperf-inference:mlconform-{site.release.name}{for_model}"
-
-    @property
-    def _container_name(self) -> str:
-        return f"mlperf-{self.workload.site.release.name.replace('.', '-')}"  # It is the host name too.
-
-
-def _is_there(settings: ContainerSettings) -> bool:
-    containers = Containers(settings, Path.cwd())
-    try:
-        return not containers.check(needs_gpu=False)
-    finally:
-        containers.close()
+    def _has_packages(self) -> bool:
+        """Whether what the build installed is still somewhere. Where we cannot tell, we take it to be."""
+        state = self._state
+        is_kept = state.has_image and not state.is_image_stale
+        return state.runs_here or state.is_open or is_kept or bool(state.engine_problem)
 
 
 def _quoted(word: object) -> str:

@@ -50,7 +50,7 @@ def starting_precision(model: str, gpu: Gpu, release: Release) -> str | None:
 
 def most_samples(cell: Cell, precision: str, split_over: int) -> int | None:
     """An upper bound on the batch size, where a sample's size is known. Only language models are split."""
-    count = split_over if BENCHMARKS[cell.model].llm else 1
+    count = split_over if BENCHMARKS[cell.model].is_split else 1
     offload = cell.model in _HOST_OFFLOAD
     return largest_batch(cell.model, cell.gpu, precision, gpu_count=count, host_offload=offload)
 
@@ -73,8 +73,6 @@ def default_system_name(cell: Cell) -> str:
 
 @dataclass(frozen=True)
 class Start:
-    """A language model is split over all of the cell's GPUs; any other runs whole on each."""
-
     cell: Cell
     release: Release
     system: str
@@ -90,6 +88,11 @@ class Start:
     @property
     def batch_size(self) -> int:
         return self.cell.batch_size or fitting_batch_size(self.cell, self.precision) or 1
+
+    @property
+    def split(self) -> int:
+        """The tensor parallelism. A model that is not split runs whole on each GPU."""
+        return self.cell.gpu_count if self.benchmark.is_split else 1
 
     @property
     def benchmark(self) -> Benchmark:

@@ -9,6 +9,8 @@ import shlex
 from mlconform.implementations.nvidia.releases import V3_1, V4_0, V4_1, V5_0, V5_1, V6_0
 from mlconform.implementations.nvidia.workload import Workload
 
+CMAKE_CACHE = "build/TRTLLM/cpp/build/CMakeCache.txt"
+
 _SM_LINE = re.compile(r'build_wheel\.py.* -a="([^"$]+)"')
 _SHIPPED_SMS = {V3_1: "90;89-real", V4_0: "90;89-real", V4_1: "90-real"}
 # v6.0 has one image for each of these words, and none for the other models.
@@ -40,9 +42,16 @@ def compiled_sms(workload: Workload, *, as_shipped: bool = False) -> str | None:
 def sm_line_command(workload: Workload, *, as_shipped: bool = False) -> str:
     """Empty if the line has the cell's GPU, or if no such line decides."""
     sms, sm = compiled_sms(workload, as_shipped=as_shipped), workload.cell.gpu.sm
-    if sms is None or not sm or {str(sm), "all", "native"} & set(re.findall(r"\d+|[a-z]+", sms)):
+    if sms is None or _includes(sms, sm):
         return ""
     return shlex.join(["sed", "-i", f's/-a="{sms}"/-a="{sms};{sm}-real"/', "Makefile.build"])
+
+
+def built_for_others(workload: Workload) -> str:
+    """The SMs of the last build of TensorRT-LLM, if the cell uses it and its GPU is not among them."""
+    cache = workload.site.checkout.text(CMAKE_CACHE) if workload.benchmark.uses_trtllm else ""
+    found = re.search(r"^CMAKE_CUDA_ARCHITECTURES:\w+=(\S+)", cache, re.MULTILINE)
+    return found[1] if found and not _includes(found[1], workload.cell.gpu.sm) else ""
 
 
 def build_command(workload: Workload) -> str:
@@ -104,12 +113,24 @@ def other_products(workload: Workload) -> dict[str, str]:
     return products
 
 
+def wheels(workload: Workload) -> dict[str, str]:
+    """By module, the wheel that `make build` ends with. Its folders are there from the start."""
+    if workload.site.release not in (V5_0, V5_1) or harness_binary(workload):
+        return {}  # The harness is compiled last, and v6.0 has these in its image.
+    trtllm = {"tensorrt_llm": "build/TRTLLM/build/tensorrt*.whl"} if workload.benchmark.uses_trtllm else {}
+    return {**trtllm, "mlperf_loadgen": "build/inference/loadgen/*loadgen*.whl"}
+
+
 def build_advice(workload: Workload) -> str:
     commands = [command for command in (sm_line_command(workload), build_command(workload)) if command]
     return (
         f"Run {', then '.join(f'`{command}`' for command in commands)} in {workload.site.root}, inside the "
         "container that will run the tests."
     )
+
+
+def _includes(sms: str, sm: int) -> bool:
+    return not sm or not {str(sm), "all", "native"}.isdisjoint(re.findall(r"\d+|[a-z]+", sms))
 
 
 def _architecture(workload: Workload) -> str:

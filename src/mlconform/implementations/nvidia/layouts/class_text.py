@@ -78,12 +78,12 @@ def _class_fields(start: Start) -> dict[str, object]:
         fields["precision"] = start.precision
         fields["trtllm_checkpoint_flags"] = start.checkpoint_flags
         fields["trtllm_build_flags"] = {
-            "tensor_parallelism": start.cell.gpu_count,
+            "tensor_parallelism": start.split,
             "pipeline_parallelism": 1,
         }
     elif start.benchmark.llm:
         fields |= {"use_fp8": True} if start.precision == "fp8" else {}
-        fields["tensor_parallelism"] = start.cell.gpu_count
+        fields["tensor_parallelism"] = start.split
     elif start.cell.model == "sdxl" and start.release.batch_by_component:
         fields["precision"] = start.precision
     elif start.cell.model == "dlrm-v2":

@@ -97,7 +97,7 @@ def _table_fields(start: Start) -> dict[str, object]:
 
 
 def _llm_fields(start: Start, longest_input: int, longest_sequence: int) -> dict[str, object]:
-    model, count = start.cell.model, start.cell.gpu_count
+    model, count = start.cell.model, start.split
     tokens = {"max_num_tokens": 1 << (longest_input - 1).bit_length()}
     generation = "generation_config_performance" if model == "gpt-oss-120b" else "generation_config"
     fields: dict[str, object] = {
