@@ -19,11 +19,6 @@ def upstream(request, tmp_path, gpus):
     return tree
 
 
-def lab(upstream, *keys):
-    lines = [f'checkout = "{upstream.root}"', f'scratch = "{upstream.scratch}"', *keys]
-    return "\n".join(["[impl.up]", 'kind = "nvidia"', *lines, ""])
-
-
 def write_config(mlconform, upstream, model, scenario, gpu="rtx4090"):
     arguments = [f"--gpu={gpu}", f"--model={model}", f"--scenario={scenario}", f"--checkout={upstream.root}"]
     result = mlconform("config", *arguments, "--system=lab", "--json")
@@ -44,7 +39,7 @@ def test_printed_configs_reach_a_passing_harness_in_every_scenario(upstream, con
     key = system_key(upstream)
     for scenario in ("Offline", "Server", "SingleStream", "MultiStream"):
         write_config(mlconform, upstream, "resnet50", scenario)
-    keys = lab(upstream, key, UNFUSED, "server_qps = 50.5")
+    keys = upstream.lab(key, UNFUSED, "server_qps = 50.5")
     run = conform(
         "-m", "resnet50", "--queries=11", "--batch-size=8", "--report-dir=my run", lab=keys, env=upstream.env
     )
@@ -60,7 +55,7 @@ def test_printed_configs_reach_a_passing_harness_in_every_scenario(upstream, con
 
 @pytest.mark.parametrize("flags", [[], ["--ignore-preflight"]], ids=["before", "after"])
 def test_an_unknown_system_never_passes(upstream, conform, flags):
-    run = conform("-m", "resnet50 and offline", *flags, lab=lab(upstream, UNFUSED), env=upstream.env)
+    run = conform("-m", "resnet50 and offline", *flags, lab=upstream.lab(UNFUSED), env=upstream.env)
 
     assert (run.ret, run.cell["status"]) == (1, "error"), run.out
     assert run.cell["category"] == ("unknown-system" if upstream.is_legacy else "bad-config")
@@ -68,7 +63,7 @@ def test_an_unknown_system_never_passes(upstream, conform, flags):
 
 
 def test_a_registered_system_without_a_config_never_passes(upstream, conform):
-    keys = lab(upstream, system_key(upstream), UNFUSED)
+    keys = upstream.lab(system_key(upstream), UNFUSED)
     run = conform("-m", "resnet50 and offline", "--ignore-preflight", lab=keys, env=upstream.env)
 
     assert (run.cell["stages"]["build"]["status"], run.cell["category"]) == ("error", "bad-config"), run.out
@@ -79,7 +74,7 @@ def test_the_generators_own_stubs_are_caught_and_do_fail(upstream, conform):
     if not upstream.is_legacy:
         pytest.skip("the new layout has no generator")
     upstream.register("lab", stubs=True)
-    caught = conform("-m", "resnet50 and offline", lab=lab(upstream), env=upstream.env)
+    caught = conform("-m", "resnet50 and offline", lab=upstream.lab(), env=upstream.env)
     ignored = conform("-m", "resnet50 and offline", "--ignore-preflight", env=upstream.env)
 
     assert caught.cell["stages"]["preflight"]["category"] == "bad-config", caught.out

@@ -3,48 +3,50 @@
 docs/nvidia.md says how to prepare the checkout and the Python that these take.
 """
 
+import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 STAND_INS = Path(__file__).with_name("stand_ins")
-
-# The two nodes that upstream's graph surgery looks for when it fuses nothing, as with --force_calibration,
-# and the calibration images.
-_MODEL = """
-import sys, numpy, onnx
-from onnx import helper, numpy_helper
-tensor = lambda name, shape: helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-nodes = [
-    helper.make_node("Relu", ["input"], ["features"], "resnet_model/Relu_48"),
-    helper.make_node("MatMul", ["features", "weights"], ["classes"], "resnet_model/dense/MatMul"),
-]
-weights = numpy_helper.from_array(numpy.zeros((2048, 1001), "float32"), "weights")
-inputs, outputs = [tensor("input", [1, 2048, 7, 7])], [tensor("classes", None)]
-graph = helper.make_graph(nodes, "tiny", inputs, outputs, [weights])
-onnx.save(helper.make_model(graph), sys.argv[1])
-for line in open("data_maps/imagenet/cal_map.txt"):
-    numpy.save(f"{sys.argv[2]}/{line.split()[0]}.npy", numpy.zeros(1))
-"""
+_SEEDED_FILES = Path(__file__).with_name("seeded_files.py")
 
 
 class Upstream:
-    def __init__(self, release, folder):
+    """The tree as `make build` would leave it, and a scratch folder with one model's files."""
+
+    def __init__(self, release, folder, model="resnet50"):
         variable = f"MLCONFORM_TEST_NVIDIA_{release.replace('.', '_').upper()}"
         if not os.environ.get(variable):
             pytest.skip(f"set {variable} to a closed/NVIDIA folder")
         self.release = release
         self.is_legacy = release < "v5.1"
-        self.root = shutil.copytree(os.environ[variable], folder / "NVIDIA", symlinks=True)
+        self._original = Path(os.environ[variable])
+        self.root = shutil.copytree(self._original, folder / "NVIDIA", symlinks=True)
         self.scratch = folder / "scratch"
-        self._python = os.environ[f"{variable}_PYTHON"]
-        self.env = {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}", "PYTHONPATH": str(STAND_INS)}
-        self._add_programs(folder / "bin")
-        self._add_files()
+        self.env = {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+        self._add_programs(folder / "bin", _python_line(os.environ[f"{variable}_PYTHON"], model))
+        trtllm = self.root / ("3rdparty/trtllm" if release >= "v6.0" else "build/TRTLLM")
+        shutil.copytree(STAND_INS / "TRTLLM", trtllm, dirs_exist_ok=True)
+        self.run("python3", _SEEDED_FILES, model, self.scratch)
+        if model == "resnet50" and not self.is_legacy:  # Upstream dropped it, so its users must add this too.
+            with (self.root / "code/plugin/plugin_map.py").open("a") as plugins:
+                plugins.write("\nbase_plugin_map[Benchmark.ResNet50] = []\n")
+
+    @property
+    def activated_env(self):
+        """As in a shell where the suite's virtual environment, which has no TensorRT, was activated."""
+        return {"PATH": f"{Path(sys.executable).parent}:{self.env['PATH']}", "VIRTUAL_ENV": sys.prefix}
+
+    def lab(self, *keys):
+        lines = [f'checkout = "{self.root}"', f'scratch = "{self.scratch}"', *keys]
+        return "\n".join(["[impl.up]", 'kind = "nvidia"', *lines, ""])
 
     def run(self, *argv, input="", **variables):
         environment = {
@@ -63,37 +65,47 @@ class Upstream:
         answers = f"{name}\n{'y' if stubs else 'n'}\n"
         self.run("python3", "-m", "scripts.custom_systems.add_custom_system", input=answers)
 
-    def _add_programs(self, folder):
-        python = shlex.quote(self._python)
-        # Without LD_LIBRARY_PATH, on which the Makefile may put another libpython first.
-        run_python = f"unset LD_LIBRARY_PATH; exec {python}"
+    def edits(self):
+        """The files that differ from the given tree's, by anyone's doing, or are new among its sources."""
+        before, after = _digests(self._original), _digests(self.root)
+        added = {path for path in after.keys() - before.keys() if path.parts[0] in ("code", "configs")}
+        return sorted(map(str, added | {path for path in before if before[path] != after.get(path)}))
+
+    def _add_programs(self, folder, python):
         scripts = {
             folder / "curl": "exit 7",
             folder / "sudo": "exit 0",
-            folder / "nvidia-smi": f'{run_python} -S {STAND_INS / "nvidia_smi.py"} "$@"',
-            self.root / "build/bin/harness_default": f'{run_python} {STAND_INS / "harness.py"} "$@"',
-            **{folder / name: f'{run_python} "$@"' for name in ("python3", "python3.8", "python3.10")},
+            folder / "nvidia-smi": f'{python} -S {STAND_INS / "nvidia_smi.py"} "$@"',
+            self.root / "build/bin/harness_default": f'{python} {STAND_INS / "harness.py"} "$@"',
+            **{folder / name: f'{python} "$@"' for name in ("python3", "python3.8", "python3.10")},
         }
+        for kind in ("bert", "llm"):
+            line = f'{python} {STAND_INS / "strict_harness.py"} {kind} "$@"'
+            scripts[self.root / f"build/bin/harness_{kind}"] = line
+        if not self.is_legacy:
+            # Upstream installs a benchmark's requirements unless the folder of its environment is there.
+            for path in self.root.glob("docker/common/requirements/requirements.*.txt"):
+                name = path.stem.removeprefix("requirements.")
+                scripts[self.root / f".{name}_{platform.machine()}/bin/python3"] = f'{python} "$@"'
         for path, line in scripts.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)
             path.write_text(f"#!/bin/sh\n{line}\n")
             path.chmod(0o755)
 
-    def _add_files(self):
-        data = self.scratch / "preprocessed_data/imagenet/ResNet50/int8_linear"
-        model = self.scratch / "models/ResNet50/resnet50_v1.onnx"
-        for folder in (data, data.with_name("fp32"), model.parent):
-            folder.mkdir(parents=True)
-        (data / "image").write_text("never read")
-        self.run("python3", "-c", _MODEL, str(model), str(data.with_name("fp32")))
-        if self.release == "v4.1":
-            # The nvmitten of its image was never published. The next one asks for the system's id like this.
-            with (self.root / "code/common/systems/systems.py").open("a") as systems:
-                systems.write("\nSystemConfiguration.extras = property(lambda s: {'id': s.get_id()})\n")
-        if not self.is_legacy:
-            # Or the first run would install each benchmark's requirements.
-            for path in self.root.glob("docker/common/requirements/requirements.*.txt"):
-                path.unlink()
-            with (self.root / "code/plugin/plugin_map.py").open("a") as plugins:
-                plugins.write("\nbase_plugin_map[Benchmark.ResNet50] = []\n")
+
+def _python_line(python, model):
+    """Only this Python sees the stand-ins, as only the one in NVIDIA's image has TensorRT."""
+    folders = [
+        STAND_INS,
+        STAND_INS / "TRTLLM",
+        *([STAND_INS / "unused_torch"] if model == "resnet50" else []),
+    ]
+    variables = f"PYTHONPATH={shlex.quote(':'.join(map(str, folders)))} PIP_NO_INDEX=1 HF_HUB_OFFLINE=1"
+    # Without LD_LIBRARY_PATH, on which the Makefile may put another libpython first.
+    return f"unset LD_LIBRARY_PATH; export {variables}; exec {shlex.quote(python)}"
+
+
+def _digests(root):
+    files = (path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path.relative_to(root): hashlib.sha256(path.read_bytes()).digest() for path in files}

@@ -1,0 +1,5 @@
+import torch
+
+
+def str_dtype_to_torch(name):
+    return getattr(torch, name)

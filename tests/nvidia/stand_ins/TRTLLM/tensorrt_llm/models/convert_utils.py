@@ -1,0 +1,2 @@
+def weight_only_quantize_dict(weights, **_):
+    return weights

@@ -1,0 +1,1 @@
+QuantAlgo = str

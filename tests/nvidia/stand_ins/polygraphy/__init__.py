@@ -1,0 +1,1 @@
+"""Stands in for Polygraphy, the tool through which SDXL builds and loads its TensorRT engines."""

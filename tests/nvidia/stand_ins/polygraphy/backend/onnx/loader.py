@@ -1,0 +1,2 @@
+def fold_constants(model, **_):
+    return model

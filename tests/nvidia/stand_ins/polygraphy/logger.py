@@ -1,0 +1,3 @@
+from types import SimpleNamespace
+
+G_LOGGER = SimpleNamespace(ERROR=50)
