@@ -3,13 +3,13 @@
 docs/nvidia.md says how to prepare the checkout and the Python that these take.
 """
 
-import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
 import sys
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -108,4 +108,7 @@ def _python_line(python, model):
 
 def _digests(root):
     files = (path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {path.relative_to(root): hashlib.sha256(path.read_bytes()).digest() for path in files}
+    return {
+        path.relative_to(root): path.readlink() if path.is_symlink() else sha256(path.read_bytes()).digest()
+        for path in files
+    }

@@ -1,12 +1,13 @@
 """The ways in which a test can make the stand-in engines go wrong, through the variable STAND_IN_FAULT."""
 
+import math
 import os
 import threading
 
 _FAULT = os.environ.get("STAND_IN_FAULT", "")
 GENERATES_NOTHING = _FAULT == "generates-nothing"
 REQUESTS_FAIL = _FAULT == "requests-fail"
-assert GENERATES_NOTHING or REQUESTS_FAIL or not _FAULT, _FAULT
+LARGEST_BATCH_THAT_FITS = 8 if _FAULT == "little-memory" else math.inf
 
 FAILURE = "the stand-in engine was told to fail this request"
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from faults import LARGEST_BATCH_THAT_FITS
 from model import use_gpus
 
 
@@ -13,5 +14,7 @@ def load_engine(folder, batch_size):
         raise RuntimeError(
             f"The engine was built for a batch of {built['max_batch_size']}, not {batch_size}."
         )
+    if built["max_batch_size"] > LARGEST_BATCH_THAT_FITS:
+        raise RuntimeError("CUDA runtime error in cudaMallocAsync: out of memory")
     use_gpus()
     return built
