@@ -31,7 +31,8 @@ class Upstream:
         self.root = shutil.copytree(self._original, folder / "NVIDIA", symlinks=True)
         self.scratch = folder / "scratch"
         self.env = {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
-        self._add_programs(folder / "bin", _python_line(os.environ[f"{variable}_PYTHON"], model))
+        uses_torch = model != "resnet50" and not self.is_legacy
+        self._add_programs(folder / "bin", _python_line(os.environ[f"{variable}_PYTHON"], uses_torch))
         trtllm = self.root / ("3rdparty/trtllm" if release >= "v6.0" else "build/TRTLLM")
         shutil.copytree(STAND_INS / "TRTLLM", trtllm, dirs_exist_ok=True)
         self.run("python3", _SEEDED_FILES, model, self.scratch)
@@ -94,13 +95,9 @@ class Upstream:
             path.chmod(0o755)
 
 
-def _python_line(python, model):
+def _python_line(python, uses_torch):
     """Only this Python sees the stand-ins, as only the one in NVIDIA's image has TensorRT."""
-    folders = [
-        STAND_INS,
-        STAND_INS / "TRTLLM",
-        *([STAND_INS / "unused_torch"] if model == "resnet50" else []),
-    ]
+    folders = [STAND_INS, STAND_INS / "TRTLLM", *([] if uses_torch else [STAND_INS / "unused_torch"])]
     variables = f"PYTHONPATH={shlex.quote(':'.join(map(str, folders)))} PIP_NO_INDEX=1 HF_HUB_OFFLINE=1"
     # Without LD_LIBRARY_PATH, on which the Makefile may put another libpython first.
     return f"unset LD_LIBRARY_PATH; export {variables}; exec {shlex.quote(python)}"

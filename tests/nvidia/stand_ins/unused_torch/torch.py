@@ -1,3 +1,3 @@
-"""Stands in for PyTorch's CUDA build, which the new layout imports and ResNet-50 never uses."""
+"""Stands in for PyTorch where upstream imports it and the model never uses it. The real one loads slowly."""
 
 from tensorrt import __getattr__  # noqa: F401
