@@ -95,6 +95,9 @@ def test_fit_batch_rebuilds_with_a_generated_config(auto_run):
     run = auto_run("-m", "offline", "--batch-size=16", "--fit-batch", keys=fault("little-memory"))
 
     assert (run.cell["status"], run.cell["batch_size"]) == ("pass", 8), run.out
+    logs = [path.read_text() for path in run.run_dir.glob("logs/**/output.log")]
+    assert any("out of memory" in log for log in logs)
+    assert not any("[mlconform] timeout" in log or "was still running" in log for log in logs)
 
 
 @pytest.mark.parametrize(("model", "size"), [("gptj", 32), ("whisper", 32), ("sdxl", 2)])
