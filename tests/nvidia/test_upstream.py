@@ -53,6 +53,44 @@ def test_printed_configs_reach_a_passing_harness_in_every_scenario(upstream, con
     assert run.report["run"]["hosts"][0]["implementations"]["up"]["tensorrt"] == "0.0.stand-in"
 
 
+def test_a_written_folder_and_auto_config_both_reach_a_passing_harness(
+    upstream, conform, mlconform, tmp_path
+):
+    flags = ("--gpu=rtx4090", "--model=resnet50", f"--checkout={upstream.root}", "--output=configs", "--json")
+    written = mlconform("config", *flags).json
+    name = "" if upstream.is_legacy else f'system_name = "{written["system"]}"'
+    for keys, source in (
+        ([f'config_dir = "{tmp_path}/configs"', name], None),
+        (["auto_config = true"], "generated"),
+    ):
+        run = conform("-m", "resnet50 and offline", lab=upstream.lab(UNFUSED, *keys), env=upstream.env)
+        assert (run.cell["status"], run.cell["variant"].get("config")) == ("pass", source), run.out
+
+
+@pytest.mark.parametrize("is_recognised", [False, True])
+def test_a_generated_config_gives_way_to_one_that_ships_for_the_machine(
+    tmp_path, gpus, conform, is_recognised
+):
+    upstream = Upstream("v4.1", tmp_path)
+    gpus("l4")
+    smi = tmp_path / "bin/nvidia-smi"
+    real = smi.rename(smi.with_name("rtx4090-smi"))
+    smi.write_text(
+        f'#!/bin/sh\n{real} "$@" | sed "s/2684/27B8/; s/24564/23034/; s/450/72/g; s/GeForce RTX 4090/L4/"\n'
+    )
+    smi.chmod(0o755)
+    if is_recognised:  # Upstream's L4 system has a certain CPU and 100 GiB.
+        systems = upstream.root / "code/common/systems/system_list.py"
+        any_host = systems.read_text().replace("KnownCPU.AMD_EPYC_7313P.value", "MATCH_ANY")
+        systems.write_text(any_host.replace("Memory(100,", "Memory(1,"))
+    run = conform("-m", "resnet50 and offline", "--auto-config", lab=upstream.lab(UNFUSED), env=upstream.env)
+
+    assert run.cell["status"] == "pass", run.out
+    [note] = run.cell["stages"]["build"]["notes"]
+    assert ("NVIDIA's own config for L4x1" if is_recognised else "--auto-config generated") in note
+    assert bool(list(upstream.root.glob("build/engines/*/*/*/*-b64-*.plan"))) != is_recognised
+
+
 @pytest.mark.parametrize("flags", [[], ["--ignore-preflight"]], ids=["before", "after"])
 def test_an_unknown_system_never_passes(upstream, conform, flags):
     run = conform("-m", "resnet50 and offline", *flags, lab=upstream.lab(UNFUSED), env=upstream.env)

@@ -30,12 +30,13 @@ if not ConfigRegistry.get(base.benchmark, base.scenario, {ANY_SYSTEM}, {variant}
 
 
 def this_machine(system: str) -> str:
+    """Its key is not the system's name, since one such as L4x1 would replace upstream's system."""
     return f"""# Registers whichever machine it is read on, with the GPUs that are visible there.
 from code.common.systems.systems import SystemConfiguration
 
 machine = SystemConfiguration.detect(no_auto_numa=True)
 machine.set_id({system!r})
-custom_systems = {{{system!r}: machine}}
+custom_systems = {{"THIS_MACHINE": machine}}
 """
 
 
