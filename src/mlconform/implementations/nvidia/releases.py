@@ -12,6 +12,11 @@ class Release:
     cuda: str  # Of the release's x86 image.
     batch_by_component: bool  # Whether `gpu_batch_size` is a dict.
 
+    @property
+    def legacy(self) -> bool:
+        """Whether its configs are classes. A released name: our own code asks the release's layout."""
+        return self <= V5_0
+
 
 V3_1 = Release("v3.1", "12.2", batch_by_component=False)
 V4_0 = Release("v4.0", "12.2", batch_by_component=False)
@@ -42,11 +47,11 @@ class Benchmark:
     components: tuple[str, ...] = ()  # The keys of `gpu_batch_size`, if they are not just the name.
     harness: str = "Custom"  # Its default `HarnessType` up to v5.0.
     binary: str = ""  # The C++ harness in `build/bin`.
-    plugins: tuple[str, ...] = ()  # Its own TensorRT plugins, as folders of `build/plugins`.
     llm: bool = False  # It runs on TensorRT-LLM, with tensor and pipeline parallelism.
     served: bool = False  # By default its harness is the client of a server.
     has_engine: bool = True
     two_targets: bool = False  # It has a 99.9% accuracy target beside the 99% one.
+    plugins: tuple[str, ...] = ()  # Its own TensorRT plugins, as folders of `build/plugins`.
 
     @property
     def uses_trtllm(self) -> bool:

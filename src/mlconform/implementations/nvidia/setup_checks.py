@@ -31,13 +31,13 @@ def check_site(site: Site) -> Iterator[Finding]:
 def check_workload(workload: Workload) -> Iterator[Finding]:
     yield from _dependencies(workload)
     yield from unbuilt(workload)
-    yield from _leftovers(workload)
+    yield from check_leftovers(workload)
     yield from _doubts(workload)
 
 
 def unbuilt(workload: Workload) -> Iterator[Finding]:
     """What says that `make build` is still to be run for this cell."""
-    yield from _harness(workload)
+    yield from check_harness(workload)
     yield from _other_products(workload)
     yield from _unfinished(workload)
     yield from _sm_line(workload)
@@ -78,7 +78,7 @@ def _dependencies(workload: Workload) -> Iterator[Finding]:
             )
 
 
-def _harness(workload: Workload) -> Iterator[Finding]:
+def check_harness(workload: Workload) -> Iterator[Finding]:
     site = workload.site
     if not (name := toolchain.harness_binary(workload)):
         return
@@ -143,7 +143,7 @@ def _sm_line(workload: Workload) -> Iterator[Finding]:
     yield Finding("warning", "unsupported-arch", message, _build_advice(workload))
 
 
-def _leftovers(workload: Workload) -> Iterator[Finding]:
+def check_leftovers(workload: Workload) -> Iterator[Finding]:
     """From v5.1, upstream takes the folder of a quantization that failed for a finished checkpoint."""
     site = workload.site
     if site.release < V5_1 or not workload.benchmark.llm:

@@ -16,7 +16,7 @@ from mlconform.implementations.nvidia.settings import (
     wants_high_accuracy,
 )
 from mlconform.implementations.nvidia.sizing import Start
-from mlconform.implementations.nvidia.systems import Systems
+from mlconform.implementations.nvidia.systems import Systems, read_systems
 
 _SCRATCH_VARIABLES = {
     "models": "MODEL_DIR",
@@ -73,7 +73,7 @@ class Site:
 
     @cached_property
     def systems(self) -> Systems:
-        return self.layout.read_systems(self.root, self.release, self.config_dir)
+        return read_systems(self.checkout, self.config_dir)
 
     def components(self, benchmark: str) -> dict[str, str]:
         if benchmark not in self._components:

@@ -7,6 +7,7 @@ from mlconform.implementations.job import Cell
 from mlconform.implementations.nvidia.layouts import layout_of
 from mlconform.implementations.nvidia.releases import Release
 from mlconform.implementations.nvidia.sizing import (
+    Code,
     Start,
     default_system_name,
     fitting_batch_size,
@@ -15,6 +16,7 @@ from mlconform.implementations.nvidia.sizing import (
 )
 
 __all__ = [
+    "Code",
     "Starter",
     "default_system_name",
     "fitting_batch_size",

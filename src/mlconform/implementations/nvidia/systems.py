@@ -10,11 +10,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mlconform.errors import InputError
 from mlconform.files import read_text
 from mlconform.implementations.nvidia.syntax import LIMIT_MIB, last_name, parse_file
 from mlconform.records import Gpu
+
+if TYPE_CHECKING:
+    from mlconform.implementations.nvidia.checkout import Checkout
 
 FOLDER = "code/common/systems"
 _MODEL_NUMBER = re.compile(r"[a-z]{1,2}\d+[a-z]?")
@@ -57,6 +61,11 @@ class Systems:
 def jetson_system(gpu: Gpu) -> str | None:
     """The one system of upstream's that a Jetson may be. Their names are too alike for `_resembles`."""
     return next((name for slug, name in _JETSON_SYSTEMS.items() if gpu.slug.startswith(slug)), None)
+
+
+def read_systems(checkout: "Checkout", custom_folder: Path | None = None) -> Systems:
+    """`custom_folder` holds configs and systems outside the checkout."""
+    return checkout.layout.read_systems(checkout.root, checkout.release, custom_folder)
 
 
 def read_lists(root: Path, custom_list: Path | None) -> Systems:
