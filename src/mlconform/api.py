@@ -4,7 +4,7 @@ from mlconform.catalog.schema import AnswerFormat
 from mlconform.errors import InputError, StageFailure
 from mlconform.execution.command import Command
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.protocol import Artifact, Implementation, Needs, ProofTerms
+from mlconform.implementations.protocol import Artifact, Implementation, KnownFault, Needs, ProofTerms
 from mlconform.loadgen.settings import Load
 from mlconform.options import RunOptions
 from mlconform.plugin.assertions import assert_passed, assert_proven
@@ -38,6 +38,7 @@ __all__ = [
     "Implementation",
     "InputError",
     "Job",
+    "KnownFault",
     "Load",
     "LoadgenVerdict",
     "Needs",

@@ -10,6 +10,7 @@ Size = Literal["tiny", "full"]
 Precision = Literal["fp32", "fp16", "bf16"]
 EngineFormat = Literal["export", "aoti"]
 
+_FOR_REFERENCE = ("size", "precision", "weights")
 _FOR_BUILTIN = ("size", "precision", "engine", "weights")
 
 
@@ -44,7 +45,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 def idle_builtin_flags(options: RunOptions, kinds: Collection[str]) -> str:
     """A warning, lest a pass be taken for a pass of the weights or the precision that were asked for."""
     defaults = RunOptions()
-    given = [f"--{name}" for name in _FOR_BUILTIN if getattr(options, name) != getattr(defaults, name)]
+    idle = [name for name in _FOR_BUILTIN if not ("reference" in kinds and name in _FOR_REFERENCE)]
+    given = [f"--{name}" for name in idle if getattr(options, name) != getattr(defaults, name)]
     if "builtin" in kinds or not given:
         return ""
     return f"{', '.join(given)}: meant for the builtin kind, and no implementation here is of that kind."

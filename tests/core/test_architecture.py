@@ -11,9 +11,9 @@ PACKAGE = CHECKOUT / "src" / "mlconform"
 LAYERS = [
     {"cli", "plugin", "api", "__main__"},
     {"runner"},
-    {"report", "lab", "preflight", "answers"},
+    {"report", "lab", "preflight"},
     {"implementations", "workloads"},
-    {"loadgen", "diagnosis", "execution", "hardware", "catalog"},
+    {"answers", "loadgen", "diagnosis", "execution", "hardware", "catalog"},
 ]
 
 

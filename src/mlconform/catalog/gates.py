@@ -178,7 +178,7 @@ class _Question:
         release = releases[0] if len(releases) == 1 else None
         what = f"{self.model} {self.scenario}" if self.offers(release) else self.model
         reason = f"{self.rules.title}{f' {release}' if release else ''} has no {what}"
-        if release and (causes := [gate.reason for gate in self._gates(release) if gate.never]):
+        if len(releases) == 1 and (causes := [gate.reason for gate in self._gates(release) if gate.never]):
             reason += f" ({causes[0]})"
         if having := [other for other in self.rules.releases if self._offers_of_scenario(other)]:
             return f"{reason}; it is in {_span(having)}"

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add = parser.add_argument
     add("--lab", type=absolute_path, metavar="FILE", help="the lab file (default: ./lab.toml)")
-    add("--checkout", type=absolute_path, metavar="DIR", help="nvidia: the closed/NVIDIA folder")
+    add("--checkout", type=absolute_path, metavar="DIR", help="nvidia, reference: the code to test")
     add("--scratch", type=absolute_path, metavar="DIR", help="nvidia: MLPERF_SCRATCH_PATH")
     add("--auto-config", action="store_true", help="nvidia: as for a run with generated configs")
     add(

@@ -48,11 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--impl",
         default="nvidia",
         metavar="NAME",
-        help="nvidia (the default), builtin, mlc-reference, probes, or a name from the lab file",
+        help="nvidia (the default), builtin, reference, mlc-reference, probes, or a name from the lab file",
     )
     add("--release", metavar="vX.Y", help="one of NVIDIA's releases (default: the best over all of them)")
     add("--model", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help="only these")
-    add("--size", type=str.lower, choices=get_args(Size), help="of the built-in models")
+    add("--size", type=str.lower, choices=get_args(Size), help="of the seeded models")
     add("--precision", type=str.lower, choices=get_args(Precision), help="in place of those that ship")
     add("--lab", type=Path, metavar="FILE", help="where --impl is looked up (default: ./lab.toml)")
     add_json_flag(parser)

@@ -1,6 +1,5 @@
 """The `command` kind: any harness, from argument lists in the lab file."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,14 +9,14 @@ from msgspec.structs import replace
 
 from mlconform.catalog.models import find_model
 from mlconform.catalog.schema import NumberType
-from mlconform.errors import InputError, StageFailure, suggest
+from mlconform.errors import InputError, StageFailure
 from mlconform.execution.command import Command
 from mlconform.execution.container import Containers, ContainerSettings, Mount
-from mlconform.files import MIB
 from mlconform.implementations.build_inputs import fingerprint_inputs
 from mlconform.implementations.job import Cell, Job
+from mlconform.implementations.placeholders import fill, fill_variables, require_known, used_in
 from mlconform.implementations.protocol import Artifact, Implementation, Needs, ProofTerms
-from mlconform.implementations.scoring import metrics_of, read_scores, require_marks
+from mlconform.implementations.scoring import printed_scores, require_marks
 from mlconform.loadgen import logs
 from mlconform.loadgen.settings import loadgen_scenario
 from mlconform.options import RunOptions
@@ -28,8 +27,6 @@ _Positive = Annotated[int, Meta(ge=1)]
 _Seconds = Annotated[float, Meta(gt=0)]
 _Arguments = Annotated[list[str], Meta(min_length=1)]
 
-# `${NAME}` is a shell's, and `{{name}}` stands for the text `{name}`.
-_PLACEHOLDER = re.compile(r"\{\{(\w+)\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 _BUILD_PLACEHOLDERS = (
     *("model", "loadgen_model", "scenario", "gpu", "gpu_count", "device", "batch_size"),
     *("engine_dir", "log_dir"),
@@ -70,11 +67,12 @@ class CommandHarness(Implementation[CommandSettings]):
         self._models = {model.name: model for model in map(find_model, settings.models)}
         self._cwd = settings.cwd or folder
         self._containers = Containers(settings, folder)
-        self._build_uses = _placeholders_in("build", settings.build or [], _BUILD_PLACEHOLDERS)
+        in_env = used_in(settings.env.values())
+        self._build_uses = require_known("build", settings.build or [], _BUILD_PLACEHOLDERS) | in_env
         uses = {
-            "run": _placeholders_in("run", settings.run, _RUN_PLACEHOLDERS),
-            "accuracy": _placeholders_in("accuracy", settings.accuracy or [], _RUN_PLACEHOLDERS),
-            "verify": _placeholders_in("verify", settings.verify or [], _VERIFY_PLACEHOLDERS),
+            "run": require_known("run", settings.run, _RUN_PLACEHOLDERS),
+            "accuracy": require_known("accuracy", settings.accuracy or [], _RUN_PLACEHOLDERS),
+            "verify": require_known("verify", settings.verify or [], _VERIFY_PLACEHOLDERS),
         }
         self._batch_size = settings.batch_size or options.batch_size
         if "batch_size" not in self._build_uses.union(*uses.values()):
@@ -82,9 +80,10 @@ class CommandHarness(Implementation[CommandSettings]):
         elif self._batch_size is None:
             raise InputError("a command uses {batch_size}, but there is none. Add a line `batch_size = N`.")
         for key in ("run", "accuracy") if settings.accuracy else ("run",):
-            if "log_dir" not in uses[key]:
+            if "log_dir" not in uses[key] | in_env:
                 raise InputError(
-                    f"`{key}` must pass {{log_dir}} to the harness, for LoadGen to write its logs into."
+                    f"`{key}` must pass {{log_dir}} to the harness, for LoadGen to write its logs into. "
+                    "Put it in an argument, or in a variable of `env`."
                 )
         if (settings.verify or settings.full_accuracy) and not settings.accuracy:
             raise InputError(
@@ -226,16 +225,13 @@ class CommandHarness(Implementation[CommandSettings]):
                 otherwise="accuracy",
                 exit_status=failure.exit_status,
             ) from None
-        with job.log.path.open("rb") as stream:
-            stream.seek(max(start, job.log.path.stat().st_size - MIB))
-            printed = b"".join(line for line in stream if not line.startswith(b"[mlconform] "))
         model = job.cell.model
-        scores = read_scores(printed.decode(errors="replace"), metrics_of(model))
+        scores = printed_scores(job.log.path, start, model)
         job.notes.append("`verify` accepted the answers.")
         job.notes += require_marks(scores, model, high_accuracy=False, scenario=job.cell.scenario)
 
     def _inputs(self, cell: Cell) -> dict[str, str]:
-        argv = tuple(_fill(self.settings.build or [], self._cell_values(cell)))
+        argv = tuple(fill(self.settings.build or [], self._cell_values(cell)))
         if argv not in self._fingerprints:
             declared = [*self.settings.inputs, *self.settings.artifacts]
             self._fingerprints[argv] = fingerprint_inputs(argv, declared, self._cwd)
@@ -259,21 +255,6 @@ class CommandHarness(Implementation[CommandSettings]):
         executor = self._containers.executor(
             gpu_uuids=[device.uuid for device in job.devices], mounts=[Mount(path) for path in folders]
         )
-        job.run(Command(_fill(template, values), self._cwd, self.settings.env), executor)
-
-
-def _fill(template: Sequence[str], values: Mapping[str, object]) -> list[str]:
-    def value_of(found: re.Match[str]) -> str:
-        return f"{{{found[1]}}}" if found[1] else str(values.get(found[2], found[0]))
-
-    return [_PLACEHOLDER.sub(value_of, argument) for argument in template]
-
-
-def _placeholders_in(key: str, arguments: Sequence[str], known: Sequence[str]) -> set[str]:
-    used = {found[2] for argument in arguments for found in _PLACEHOLDER.finditer(argument) if found[2]}
-    if unknown := sorted(used.difference(known)):
-        raise InputError(
-            f"`{key}` has no placeholder {{{unknown[0]}}}. {suggest(unknown[0], known)} "
-            f"For the text itself, write {{{{{unknown[0]}}}}}."
+        job.run(
+            Command(fill(template, values), self._cwd, fill_variables(self.settings.env, values)), executor
         )
-    return used

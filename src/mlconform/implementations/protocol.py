@@ -46,6 +46,15 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class KnownFault:
+    """A fault in the code under test. It explains a failure that the runner finds, and never excuses one."""
+
+    sign: str  # A regular expression, to be found in the failure's reason.
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class ProofTerms:
     """What is particular to a cell when the runner gathers its proofs. Each text is a clause for reports."""
 
@@ -57,6 +66,9 @@ class ProofTerms:
     has_accuracy_mode: bool = False  # Whether `accuracy_mode` works.
     rewrites_engine: bool = False  # Whether the harness builds the engine again, in its place.
     accuracy_is_judged: bool = True  # Whether the accuracy stage would fail wrong answers.
+    # Why the accuracy stage takes its answers from a performance run, and not from LoadGen's accuracy mode.
+    accuracy_mode_avoided: str = ""
+    known_faults: Sequence[KnownFault] = ()
 
 
 class Implementation(ABC, Generic[Settings]):
@@ -155,6 +167,12 @@ class Implementation(ABC, Generic[Settings]):
     def accuracy(self, job: Job) -> Path:
         """Like `harness`, in accuracy mode. Raises `StageFailure` unless the answers are right."""
         raise StageFailure(f"{self.name} has no accuracy check", category="bad-config")
+
+    def judge_accuracy(self, job: Job, results: Path) -> None:
+        """Raises `StageFailure` unless the answers in this folder of LoadGen's logs are right.
+
+        It is called once the run of `accuracy` has its proofs, so a GPU that it uses counts for nothing.
+        """
 
     def accuracy_mode(self, job: Job) -> Path:
         """Like `accuracy`, but for `job.load.samples` only and with no scoring. TEST01 uses it."""

@@ -19,6 +19,7 @@ _OWN_KINDS = {
     "mlc": "mlconform.implementations.mlc:Mlc",
     "nvidia": "mlconform.implementations.nvidia:Nvidia",
     "probes": "mlconform.implementations.builtin:Probes",
+    "reference": "mlconform.implementations.reference:ReferenceHarnesses",
 }
 
 

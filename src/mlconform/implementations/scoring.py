@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from mlconform.catalog.models import find_model
 from mlconform.errors import StageFailure
+from mlconform.files import MIB
 from mlconform.records import Category
 
 # What the scoring scripts call a metric, where that is not its name in markers.toml.
@@ -34,6 +36,14 @@ def read_scores(text: str, metrics: list[str]) -> dict[str, float]:
         if figures := re.findall(pattern, text, re.I):
             scores[metric] = float(figures[-1])
     return scores
+
+
+def printed_scores(log: Path, start: int, model: str) -> dict[str, float]:
+    """Those that a script has printed into a stage's log, which had `start` bytes before it ran."""
+    with log.open("rb") as stream:
+        stream.seek(max(start, log.stat().st_size - MIB))
+        printed = b"".join(line for line in stream if not line.startswith(b"[mlconform] "))
+    return read_scores(printed.decode(errors="replace"), metrics_of(model))
 
 
 def metrics_of(model: str) -> list[str]:

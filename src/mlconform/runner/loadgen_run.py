@@ -1,8 +1,8 @@
 """One LoadGen run of any kind, with the proofs that it ran to its end, in this attempt, on this GPU."""
 
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from mlconform.loadgen import freshness, logs
 from mlconform.loadgen.settings import Load
 from mlconform.records import LoadgenVerdict, Proof
 from mlconform.runner import evidence
+from mlconform.runner.dead_workers import DeadWorkerWatch
 from mlconform.runner.work import CellWork, LoadgenResult
 
 _REPLAY_FIX = "Have the command start LoadGen each time, with the user.conf that it is given."
@@ -28,7 +29,7 @@ def run_loadgen(
         work.engine.lend_to(job, may_differ=work.terms.rewrites_engine)
     began = time.time()
     try:
-        with work.on_the_gpu(job):
+        with work.on_the_gpu(job), _ending_when_hung(job):
             folder, verdict = evidence.judge_loadgen(drive(job), job, began)
             on_verdict(folder, verdict)
             detail = _require_this_attempt(work, job, folder, verdict, began)
@@ -46,6 +47,21 @@ def further_run(job: Job, name: str, load: Load) -> Job:
     """Another run in the same stage and log, with a folder and a deadline of its own."""
     (folder := job.work_dir / name).mkdir()
     return replace(job, load=load, work_dir=folder, started=time.monotonic())
+
+
+@contextmanager
+def _ending_when_hung(job: Job) -> Iterator[None]:
+    show, watch = job.on_tick, DeadWorkerWatch(job)
+
+    def tick(last_line: str) -> None:
+        show(last_line)
+        watch.look()
+
+    job.on_tick = tick
+    try:
+        yield
+    finally:
+        job.on_tick = show
 
 
 def _require_this_attempt(

@@ -1,5 +1,6 @@
 """What the stages of one cell share, and the frame in which each try at a stage runs."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -125,6 +126,9 @@ class CellWork:
                 result = StageRecord(status="pass")
             except Exception as error:
                 result = record_failure(error, log, self.bench.lab.signatures)
+                for fault in self.terms.known_faults:
+                    if re.search(fault.sign, result.reason):
+                        result.reason, result.fix = f"{result.reason} {fault.cause}", fault.fix
             finally:
                 mask_secrets_in(work_dir, already_masked=log.path)
                 self.bench.state.set_activity(None)

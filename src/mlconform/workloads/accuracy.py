@@ -16,9 +16,9 @@ from mlconform.workloads.sut import Answer
 # The relative error of a row. Each is several times what sound engines show, and far below a wrong answer's.
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
 # Trained transformers have a few huge activations, and round about three times worse than seeded ones.
-_TRAINED_ALLOWANCE = 3.0
+TRAINED_ALLOWANCE = 3.0
 # A near-tie between two logits can be off by several times the error that logits have on average.
-_TIE_ALLOWANCE = 4.0
+TIE_ALLOWANCE = 4.0
 # A near-tie in a router sends a token to another expert. That spoils single rows, and only so far.
 _WORST_REROUTED_ERROR = 0.9
 
@@ -39,7 +39,7 @@ class Comparison(NamedTuple):
     def errors(self) -> Answer:
         distance = np.linalg.norm(self.given.astype(np.float64) - self.wanted, axis=1)
         relative = distance / np.linalg.norm(self.wanted.astype(np.float64), axis=1)
-        errors: Answer = np.maximum(relative, self.shortfall / _TIE_ALLOWANCE)
+        errors: Answer = np.maximum(relative, self.shortfall / TIE_ALLOWANCE)
         return errors
 
 
@@ -52,7 +52,7 @@ def check(workload: Workload, request: contract.Serve, folder: Path) -> str:
     ]
     tolerance = TOLERANCES[workload.recipe.precision] * workload.error_growth
     if workload.checkpoint:
-        tolerance *= _TRAINED_ALLOWANCE
+        tolerance *= TRAINED_ALLOWANCE
     error = judge(comparisons, tolerance, routed=workload.routes_tokens)
     reference.keep()
     origin = "computed now" if reference.computed else "kept from an earlier stage"

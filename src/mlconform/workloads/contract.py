@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from mlconform.catalog.schema import AnswerFormat
 from mlconform.options import EngineFormat, Precision, Size
 from mlconform.records import Category
 
@@ -11,6 +12,8 @@ REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
 USER_CONF = "user.conf"
 LOADGEN_FOLDER = "loadgen"
+# In the engine of one of MLCommons' harnesses. The second holds what it reads from its working folder.
+INPUTS_FILE, WORKING_FILES = "inputs.json", "working"
 
 SERVER_READY = "The fork server is listening"
 
@@ -50,7 +53,35 @@ class Probe(Task, frozen=True, kw_only=True, tag="probe"):
     name: str
 
 
-Request = Build | Serve | Probe
+class Supply(Task, frozen=True, kw_only=True, tag="supply"):
+    """Makes what one of MLCommons' harnesses reads, and lists it in `INPUTS_FILE`."""
+
+    recipe: Recipe
+    engine_dir: str
+    data: str | None = None  # A real data set. Without one, the samples are synthetic.
+
+
+class Compare(Task, frozen=True, kw_only=True, tag="compare"):
+    """Holds that harness's answers to the synthetic samples against the eager model."""
+
+    recipe: Recipe
+    engine_dir: str
+    harness_dir: str
+    accuracy_log: str
+    answers: AnswerFormat
+
+
+Request = Build | Serve | Probe | Supply | Compare
+
+
+class Inputs(Struct, frozen=True, kw_only=True):
+    """Each path is absolute, or inside the engine's folder."""
+
+    model: str
+    data: str
+    samples: int  # The data set has at least so many.
+    listing: str = ""  # Where a harness of images takes a list of them.
+    excerpt: str = ""  # The start of that list, so that a short run does not preprocess them all.
 
 
 class Failure(Struct, frozen=True):

@@ -61,11 +61,11 @@ class Reference:
     def _model(self) -> nn.Module:
         model = self._workload.model()
         for module in model.modules():
-            _compute_in(module, self._dtype)
+            compute_in(module, self._dtype)
         return model
 
 
-def _compute_in(module: nn.Module, dtype: torch.dtype) -> None:
+def compute_in(module: nn.Module, dtype: torch.dtype) -> None:
     """Widens a layer's weights only while it runs, so the reference fits wherever the engine does."""
     if isinstance(module, nn.Embedding):  # A lookup is exact, and a table may be 10 GB.
         module.register_forward_hook(lambda _module, _inputs, rows: rows.to(dtype))

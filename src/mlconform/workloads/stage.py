@@ -16,6 +16,7 @@ from mlconform.files import write_atomically
 from mlconform.workloads import accuracy, builder, contract, devices, probes, sut
 from mlconform.workloads.base import Workload
 from mlconform.workloads.engine import Engine
+from mlconform.workloads.kits.base import Kit
 from mlconform.workloads.progress import say
 from mlconform.workloads.registry import WORKLOADS
 from mlconform.workloads.weights import find_checkpoint
@@ -34,10 +35,17 @@ def workload_class(model: str) -> type[Workload]:
     return found
 
 
+def kit_class(model: str) -> type[Kit]:
+    found: type[Kit] = importlib.import_module(f"{__package__}.kits.{WORKLOADS[model].module}").KIT
+    return found
+
+
 def preload(request: contract.Request) -> None:
     """Imports what the stage will, and touches no GPU."""
     if not isinstance(request, contract.Probe):
         workload_class(request.recipe.model)
+    if isinstance(request, contract.Supply | contract.Compare):
+        kit_class(request.recipe.model)
     if isinstance(request, contract.Build):
         importlib.import_module("torch.export._trace")
         importlib.import_module("torch.export.pt2_archive._package")
@@ -52,6 +60,9 @@ def run(request: contract.Request, folder: Path, notes: list[str]) -> None:
     )
     if device.type == "cuda" or not recipe or recipe.size == "tiny":
         torch.set_num_threads(1)  # For so little work on the CPU, threads only wait for one another.
+    if isinstance(request, contract.Supply | contract.Compare):
+        _use_kit(request, device, notes)
+        return
     notes.append(f"Ran on {devices.describe(device)}.")
     with torch.no_grad():
         if isinstance(request, contract.Probe):
@@ -63,6 +74,13 @@ def run(request: contract.Request, folder: Path, notes: list[str]) -> None:
         else:
             _serve(request, device, folder, notes)
     notes += devices.peak_memory(device)
+    say("Done")
+
+
+@torch.no_grad()
+def _use_kit(request: contract.Supply | contract.Compare, device: torch.device, notes: list[str]) -> None:
+    kit = kit_class(request.recipe.model)(request.recipe, device, Path(request.engine_dir))
+    notes.append(kit.supply(request.data) if isinstance(request, contract.Supply) else kit.compare(request))
     say("Done")
 
 

@@ -103,9 +103,14 @@ def load_with_library(model_class: Any, folder: Path, **options: Any) -> Any:
         model, report = model_class.from_pretrained(
             folder, output_loading_info=True, use_safetensors=True, ignore_mismatched_sizes=True, **options
         )
-    mismatched = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
-    require_all(folder, [*report["missing_keys"], *mismatched])
+    require_all(folder, not_loaded(report))
     return model
+
+
+def not_loaded(report: dict[str, Any]) -> list[str]:
+    """From the loading information of `from_pretrained`."""
+    mismatched = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+    return [*report["missing_keys"], *mismatched]
 
 
 @contextmanager
@@ -128,17 +133,15 @@ def reading_checkpoint(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def require_all(folder: Path, missing: Collection[str]) -> None:
+def require_all(folder: Path, missing: Collection[str], fix: str = _CHECKPOINT_FIX) -> None:
     if missing:
         raise wrong_checkpoint(
-            folder, f"it lacks these weights, or has them in other shapes: {_some(missing)}"
+            folder, f"it lacks these weights, or has them in other shapes: {_some(missing)}", fix
         )
 
 
-def wrong_checkpoint(folder: Path, problem: str) -> StageFailure:
-    return StageFailure(
-        f"The checkpoint {folder} does not fit: {problem}.", category="bad-config", fix=_CHECKPOINT_FIX
-    )
+def wrong_checkpoint(folder: Path, problem: str, fix: str = _CHECKPOINT_FIX) -> StageFailure:
+    return StageFailure(f"The checkpoint {folder} does not fit: {problem}.", category="bad-config", fix=fix)
 
 
 def _some(names: Collection[str]) -> str:

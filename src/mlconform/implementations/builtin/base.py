@@ -43,7 +43,7 @@ class WorkloadProgram(Implementation[NoSettings]):
         return ()
 
     def versions(self) -> dict[str, str]:
-        return dict(_installed_versions())
+        return dict(installed_versions())
 
     def check(self, cell: Cell | None) -> Sequence[Finding]:
         needed = dict.fromkeys([*_ALWAYS_NEEDED, *self.libraries(cell)])
@@ -62,7 +62,7 @@ def device_kind(cell: Cell) -> Literal["cuda", "cpu"]:
 
 
 @cache
-def _installed_versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     from importlib import metadata  # Slow to import, and planning does not need it.
 
     versions = {}

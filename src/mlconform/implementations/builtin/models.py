@@ -86,7 +86,7 @@ class Builtin(WorkloadProgram):
             if folder
             else (),
             programs=compiler if self.options.engine == "aoti" else (),
-            engine_gib=self._engine_gib(cell),
+            engine_gib=engine_gib(cell.model, self._size(cell.model, cell.gpu), self._precision(cell.gpu)),
         )
 
     def default_timeout(self, cell: Cell, stage: Stage) -> float:
@@ -112,10 +112,9 @@ class Builtin(WorkloadProgram):
         return {
             **self.variant(cell),
             **self.versions(),
-            "source": _source_digest(),
+            "source": source_digest(),
             "checkpoint": checkpoints.fingerprint(folder) if folder else "",
-            # Seeded numbers depend on a card's count of multiprocessors, which differs within a kind.
-            "card": f"{cell.gpu.name}, {cell.gpu.memory_gib:.0f} GiB",
+            "card": card_of(cell.gpu),
             "processor": _processor() if self.options.engine == "aoti" else "",
         }
 
@@ -184,15 +183,20 @@ class Builtin(WorkloadProgram):
     def _precision(self, gpu: Gpu) -> Precision:
         return self.options.precision or ("fp32" if gpu.is_cpu else "fp16")
 
-    def _engine_gib(self, cell: Cell) -> float:
-        if cell.model not in WORKLOADS or not self._is_full(cell):
-            return _TINY_ENGINE_GIB
-        bytes_each = 4 if self._precision(cell.gpu) == "fp32" else 2
-        return WORKLOADS[cell.model].stored_millions * 1e6 * bytes_each / GIB
+
+def engine_gib(model: str, size: Size, precision: Precision) -> float:
+    if model not in WORKLOADS or size == "tiny":
+        return _TINY_ENGINE_GIB
+    return WORKLOADS[model].stored_millions * 1e6 * (4 if precision == "fp32" else 2) / GIB
+
+
+def card_of(gpu: Gpu) -> str:
+    """Seeded numbers depend on a card's count of multiprocessors, which differs within a kind."""
+    return f"{gpu.name}, {gpu.memory_gib:.0f} GiB"
 
 
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
     digest = hashlib.sha256()
     for path in sorted(Path(workloads.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())

@@ -70,6 +70,8 @@ def _layout(root: Path) -> Layout:
     for layout in LAYOUTS:
         if (root / "Makefile").is_file() and layout.recognises(root):
             return layout
+    if (root / "loadgen").is_dir() and (root / "language").is_dir():
+        raise InputError(f"{root} is MLCommons' code, not NVIDIA's. Test it with --impl=reference.")
     raise InputError(
         f"{root} has an unknown layout. {_SUPPORTED}: give the path of their closed/NVIDIA folder, which has "
         "a Makefile and either code/actionhandler, or code/ops and code/fields."

@@ -11,8 +11,14 @@ from mlconform.runner.work import CellWork
 
 
 def _score(work: CellWork, job: Job) -> None:
-    job.load = replace(job.load, mode="AccuracyOnly")
-    work.results["accuracy"] = run_loadgen(work, job, work.impl.accuracy)
+    if reason := work.terms.accuracy_mode_avoided:
+        job.notes.append(f"The answers are those of a performance run: {reason}.")
+        job.load = replace(job.load, logged_answers=work.answer_format.most_logged)
+    else:
+        job.load = replace(job.load, mode="AccuracyOnly")
+    result = run_loadgen(work, job, work.impl.accuracy)
+    work.impl.judge_accuracy(job, result.folder)
+    work.results["accuracy"] = result
 
 
 STAGE = StageDefinition(

@@ -62,6 +62,8 @@ def _test01(work: CellWork, job: Job) -> Proof:
 
     if work.record.stages["answers"].status != "pass":
         return Proof("TEST01", "unproven", "it compares answers, and they were not checked.")
+    if reason := work.terms.accuracy_mode_avoided:
+        return Proof("TEST01", "unproven", f"it needs an accuracy run, and {reason}.")
     performance, form = work.results["harness"], work.answer_format
     if (accuracy := work.results.get("accuracy")) is None:
         if reason := _why_no_accuracy_run(work, performance):

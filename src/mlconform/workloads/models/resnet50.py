@@ -21,7 +21,7 @@ class ResNet50(FeedForward):
         return 224 if self.full else 32
 
     def architecture(self) -> nn.Module:
-        real = self.full or self.checkpoint
+        real = self.full or self.recipe.weights
         model: nn.Module = ResNet(
             Bottleneck, [3, 4, 6, 3] if real else [1] * 4, width_per_group=64 if real else 8
         )

@@ -14,10 +14,10 @@ from mlconform.workloads.base import Program, Tensors
 from mlconform.workloads.engine import Engine
 from mlconform.workloads.feedforward import FeedForward
 
-_STEPS, _GUIDANCE, _PROMPT_TOKENS = 20, 8.0, 77
+STEPS, GUIDANCE, PROMPT_TOKENS = 20, 8.0, 77
 
 
-def _scheduler() -> Any:
+def new_scheduler() -> Any:
     scheduler = EulerDiscreteScheduler(
         beta_start=0.00085,
         beta_end=0.012,
@@ -25,7 +25,7 @@ def _scheduler() -> Any:
         timestep_spacing="leading",
         steps_offset=1,
     )
-    scheduler.set_timesteps(_STEPS)
+    scheduler.set_timesteps(STEPS)
     return scheduler
 
 
@@ -99,13 +99,13 @@ class Sdxl(FeedForward):
 
     def summary(self) -> str:
         return (
-            f"A sample is an image of {self.side}x{self.side}, in {_STEPS} steps with guidance {_GUIDANCE:g}."
+            f"A sample is an image of {self.side}x{self.side}, in {STEPS} steps with guidance {GUIDANCE:g}."
         )
 
     def sample(self, index: int, random: torch.Generator) -> Tensors:
         return {
             "prompts": torch.randint(
-                self.vocabulary, (2, _PROMPT_TOKENS), generator=random
+                self.vocabulary, (2, PROMPT_TOKENS), generator=random
             ),  # Negative first.
             "noise": torch.randn(4, self.side // 8, self.side // 8, generator=random),
         }
@@ -123,7 +123,7 @@ class Sdxl(FeedForward):
     @cached_property
     def _schedule(self) -> Tensor:
         """For each step its timestep, its noise level and the next one's."""
-        scheduler = _scheduler()
+        scheduler = new_scheduler()
         return torch.stack([scheduler.timesteps, scheduler.sigmas[:-1], scheduler.sigmas[1:]], 1).to(
             self.device
         )
@@ -138,7 +138,7 @@ class Sdxl(FeedForward):
 
     def forward(self, model: Any, batch: Tensors) -> Tensors:
         """The reference. It steps with diffusers' scheduler, and the engine with its own graph."""
-        scheduler, text = _scheduler(), self._encode(model.text, batch)
+        scheduler, text = new_scheduler(), self._encode(model.text, batch)
         latents = batch["noise"] * scheduler.init_noise_sigma
         for timestep in scheduler.timesteps:
             scaled = scheduler.scale_model_input(latents, timestep)
@@ -162,7 +162,7 @@ class Sdxl(FeedForward):
         both = torch.cat([latents, latents]).to(pooled.dtype)
         prediction = unet(both, timestep, text["text"], added_cond_kwargs=conditions).sample
         unguided, guided = prediction.to(latents.dtype).chunk(2)
-        noise: Tensor = unguided + _GUIDANCE * (guided - unguided)
+        noise: Tensor = unguided + GUIDANCE * (guided - unguided)
         return noise
 
     def _start(self, encoders: Any, buffers: Tensors) -> Tensors:

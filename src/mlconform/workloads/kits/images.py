@@ -1,0 +1,44 @@
+"""What ResNet-50 and RetinaNet share, as they have one harness."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mlconform.workloads.kits.base import Kit
+
+EXCERPT_IMAGES = 128
+
+
+class ImageKit(Kit):
+    convolves = True
+
+    @cached_property
+    def images(self) -> Tensor:
+        return torch.stack([self.sample(index)["image"] for index in range(self.sample_count)])
+
+    def write_images(self) -> tuple[Path, list[str]]:
+        """As the harness keeps them once it has preprocessed them."""
+        (folder := self.folder / "images").mkdir()
+        names = [f"sample{index}" for index in range(self.sample_count)]
+        for name, image in zip(names, self.images, strict=True):
+            np.save(folder / name, image.numpy())
+        return folder, names
+
+
+def fit_batch_norms(model: nn.Module, batch: Tensor) -> None:
+    """Without this, what all images have in common swamps what tells them apart."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1.0
+    model.train()(batch)
+    model.eval()
+
+
+def require_images(folder: Path, names: Iterable[str]) -> None:
+    """The harness passes over a missing one in silence."""
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise ValueError(f"it lists {folder / missing[0]}, which is not there")

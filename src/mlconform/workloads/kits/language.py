@@ -1,0 +1,164 @@
+"""What the language models share: a transformers folder, and answers that are judged token by token."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pandas
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import AutoTokenizer
+
+from mlconform.files import GIB
+from mlconform.workloads import weights
+from mlconform.workloads.kits import texts
+from mlconform.workloads.kits.base import (
+    WEIGHTS_FIX,
+    Answered,
+    Call,
+    Data,
+    Kit,
+    reading,
+    shortfall,
+    write_pickle,
+    wrong,
+)
+from mlconform.workloads.reference import compute_in
+
+_SEEDED_ANSWER_TOKENS = 32
+_SHARD_BYTES = 2 * GIB
+_TINY_PROMPT_TOKENS = 512  # Enough to outweigh a template that a harness puts around every prompt.
+_SPECIAL_TOKEN_SCALE = 0.01
+_SHARE_OF_REROUTED_TOKENS = 0.1
+
+
+class LanguageKit(Kit):
+    """The defaults are those of Llama 2's harness."""
+
+    beams: ClassVar[int] = 1
+    fewest_tokens: ClassVar[int] = 1
+    most_tokens: ClassVar[int] = 1024
+
+    def write_model(self) -> Path:
+        if self.weights:
+            with reading(self.weights, "checkpoint", WEIGHTS_FIX):
+                self._load(self.weights)
+            return self.weights
+        folder, config = self.folder / "model", self.workload.config
+        config.update({"bos_token_id": 1, "eos_token_id": texts.END_TOKEN, "dtype": self.workload.dtype})
+        config.save_pretrained(folder)
+        # A seeded model never ends by itself, and a harness would go on for up to 1,024 tokens.
+        ending = {"exponential_decay_length_penalty": [_SEEDED_ANSWER_TOKENS - 1, 1e12]}
+        (folder / "generation_config.json").write_text(
+            json.dumps({"eos_token_id": texts.END_TOKEN, **ending})
+        )
+        texts.write_tokenizer(folder, config.vocab_size)
+        self._write_weights(folder)
+        return folder
+
+    def write_samples(self) -> Data:
+        tokenizer = self.tokenizer(self.weights or self.folder / "model")
+        prompts = [self.text(sample) for sample in range(self.sample_count)]
+        columns = {
+            "input": prompts,
+            "tok_input": tokenizer(prompts).input_ids,
+            "dataset": ["OpenOrca"] * len(prompts),
+        }
+        return Data(write_pickle(self.folder / "samples.pkl", Call(pandas.DataFrame, columns)), len(prompts))
+
+    def open_data(self, path: Path) -> Data:
+        return Data(path, len(pandas.read_pickle(path)["tok_input"]))
+
+    def text(self, sample: int) -> str:
+        """The first is about as long as MLPerf's longest, since that decides the memory that a run takes."""
+        longest = self.workload.longest_prompt if self.workload.full else _TINY_PROMPT_TOKENS
+        return texts.gibberish(sample, longest * (14 - sample) // 16)
+
+    def prompt(self, sample: int, harness_dir: Path) -> str:
+        """The text as the model gets it."""
+        return self.text(sample)
+
+    def tokenizer(self, model: Path) -> Any:
+        with reading(model, "checkpoint with a tokenizer", WEIGHTS_FIX):
+            tokenizer = AutoTokenizer.from_pretrained(model)
+            if not tokenizer("a", add_special_tokens=False).input_ids:
+                raise ValueError("its tokenizer has no vocabulary")
+        return tokenizer
+
+    def as_stored(self, name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
+        yield name, tensor
+
+    def judge(self, model: Path, answers: Sequence[Answered], harness_dir: Path) -> str:
+        """One pass over the prompt and the harness's own tokens, so that a near-tie parts no ways."""
+        eager, tokenizer = self._load(model), self.tokenizer(model)
+        eager.config._experts_implementation = "eager"  # It works in any precision.
+        for module in eager.modules():
+            compute_in(module, torch.float32)
+        end = torch.tensor(eager.generation_config.eos_token_id, device=self.device).flatten()
+        shortfalls = []
+        for sample, answer in answers:
+            tokens = self._without_ending(sample, answer.long(), end, eager.config.vocab_size)
+            prompt = torch.tensor(tokenizer(self.prompt(sample, harness_dir)).input_ids, device=self.device)
+            text = torch.cat([prompt, tokens])[None]
+            logits = eager(input_ids=text, use_cache=False, logits_to_keep=len(tokens) + 1).logits[0]
+            shortfalls.append((sample, self._shortfall(logits.to(self.device), tokens, end)))
+        odd_share = _SHARE_OF_REROUTED_TOKENS if self.workload.routes_tokens else 0.0
+        return self.judge_choices(shortfalls, "tokens", odd_share)
+
+    def _without_ending(self, sample: int, answer: Tensor, end: Tensor, vocabulary: int) -> Tensor:
+        tokens = answer[torch.isin(answer, end).cumsum(0) == 0]
+        is_whole = self.weights or len(tokens) == _SEEDED_ANSWER_TOKENS
+        if not (is_whole and self.fewest_tokens <= len(tokens) <= self.most_tokens):
+            wanted = f"{self.fewest_tokens} to {self.most_tokens}" if self.weights else _SEEDED_ANSWER_TOKENS
+            raise wrong(
+                f"The answer to sample {sample} has {len(tokens)} tokens before its end, where the model "
+                f"gives {wanted}."
+            )
+        if ((answer < 0) | (answer >= vocabulary)).any() or not torch.isin(answer[len(tokens) :], end).all():
+            raise wrong(f"The answer to sample {sample} holds tokens that the model cannot have given.")
+        return tokens
+
+    def _shortfall(self, logits: Tensor, tokens: Tensor, end: Tensor) -> Tensor:
+        """A beam search keeps only the best few of a text's continuations, so each token is among them."""
+        logits[: self.fewest_tokens if self.beams == 1 else len(tokens), end] = -torch.inf
+        if self.weights and len(tokens) < self.most_tokens:  # It says that the model ended here.
+            tokens = torch.cat([tokens, end[logits[-1, end].argmax()][None]])
+        return shortfall(logits[: len(tokens)], tokens, self.beams)
+
+    def _load(self, folder: Path) -> Any:
+        """Over all the cell's GPUs, as the harness does."""
+        model, report = self.workload.model_class.from_pretrained(
+            folder,
+            config=self.workload.config if self.weights else None,
+            dtype=self.workload.dtype,
+            device_map="auto" if torch.cuda.device_count() > 1 else self.device,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        weights.require_all(folder, weights.not_loaded(report), WEIGHTS_FIX)
+        return model
+
+    def _write_weights(self, folder: Path) -> None:
+        """A shard at a time, since the model may be larger than any one GPU and than the host's memory."""
+        places: dict[str, str] = {}
+        for number, shard in enumerate(self._shards(), 1):
+            save_file(shard, folder / (file := f"model-{number:05}.safetensors"), {"format": "pt"})
+            places |= dict.fromkeys(shard, file)
+        (folder / "model.safetensors.index.json").write_text(
+            json.dumps({"metadata": {}, "weight_map": places})
+        )
+
+    def _shards(self) -> Iterator[dict[str, Tensor]]:
+        workload = self.workload
+        shard: dict[str, Tensor] = {}
+        for name, empty in weights.skeleton(workload.architecture).named_parameters():
+            if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
+                yield shard
+                shard = {}
+            tensor = weights.seeded(name, empty.shape, workload.dtype, self.device, workload.gain).cpu()
+            if name.startswith("lm_head."):  # Or an answer would end early, by chance.
+                tensor[: len(texts.SPECIAL_TOKENS)] *= _SPECIAL_TOKEN_SCALE
+            shard |= dict(self.as_stored(name, tensor))
+        yield shard
