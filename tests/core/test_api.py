@@ -6,6 +6,7 @@ from tests.support.suite import CHECKOUT
 PROMISED = {
     *("CellRun", "Outcome", "assert_passed", "assert_proven"),
     *("Implementation", "Cell", "Job", "Load", "Command", "RunOptions", "Needs", "Artifact", "ProofTerms"),
+    "KnownFault",
     *("AnswerFormat", "Finding", "Prediction", "Gpu", "Device", "Stage", "StageFailure", "InputError"),
     *("load_run", "Report", "CellRecord", "StageRecord", "LoadgenVerdict", "Proof", "Check"),
 }

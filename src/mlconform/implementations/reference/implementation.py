@@ -27,7 +27,7 @@ from mlconform.implementations.reference.harnesses import Harness, harnesses
 from mlconform.implementations.reference.interpreter import EVERY_HARNESS, Interpreter, check_our_modules
 from mlconform.implementations.reference.settings import ReferenceSettings, absolute, paths_by_model
 from mlconform.loadgen import logs
-from mlconform.loadgen.settings import DEFAULT_QUERIES
+from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES
 from mlconform.options import Precision, RunOptions, Size
 from mlconform.records import Finding, Gpu, Prediction, Stage
 from mlconform.redaction import remember_secrets
@@ -36,6 +36,7 @@ from mlconform.workloads.registry import WORKLOADS
 
 _TINY_SERVER_QPS = 10.0
 _TINY_IMAGE_VALUES = 64 * 64 * 3
+_NAME_WHAT_THEY_SEE = ("resnet50", "retinanet", "3d-unet")
 _FULL_ACCURACY_SECONDS = 7 * 86400.0  # The harnesses answer one sample at a time, and GPT-J has 13,368.
 _FORMS = "docs/reference.md lists what each harness reads."
 
@@ -292,12 +293,17 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
         )
 
     def _answer_format(self, cell: Cell) -> AnswerFormat:
-        """MLPerf's, but for what the tiny samples and the seeded weights change."""
-        form, is_synthetic = all_models()[cell.model].answers, cell.model not in self._data
-        if is_synthetic and self._size(cell.model, cell.gpu) == "tiny":
+        """MLPerf's, but for what synthetic samples change."""
+        form = all_models()[cell.model].answers
+        if cell.model in self._data:
+            return form
+        if self._size(cell.model, cell.gpu) == "tiny":
             length = (_TINY_IMAGE_VALUES,) * 2 if form.kind == "image" else form.length
             form = replace(form, length=length, padded_length={})
-        return replace(form, may_be_empty=False) if is_synthetic and cell.model not in self._weights else form
+        if cell.model not in self._weights:
+            return replace(form, may_be_empty=False)
+        # A trained model may rightly see the same in every noisy picture. The accuracy stage can tell.
+        return replace(form, distinct=MOST_QUERIES) if cell.model in _NAME_WHAT_THEY_SEE else form
 
     def _has_real_inputs(self, cell: Cell) -> bool:
         return cell.model in self._weights and cell.model in self._data

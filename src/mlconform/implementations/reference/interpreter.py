@@ -30,6 +30,7 @@ _PACKAGES = {
     "rouge_score": "rouge-score",
 }
 _NOT_IN_THE_EXTRA = {
+    "boto3": "Install boto3 for that Python.",
     "mxeval": "Install mxeval from source, as language/mixtral-8x7b/Dockerfile.eval does.",
     "pkg_resources": "Install a setuptools that still has pkg_resources: pip install 'setuptools<81'",
 }

@@ -2,7 +2,7 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -110,6 +110,13 @@ class Kit(ABC):
             answers.append(Answered(answer.sample, torch.tensor(values, device=self.device)))
         say("Comparing with the eager model")
         measure = self.judge(self.folder / inputs.model, answers, Path(request.harness_dir))
+        if len({a.sample for a in logged}) > 1 and len({a.data for a in logged}) == 1:
+            raise StageFailure(
+                "The model gives one answer to all the synthetic samples that were run, so a harness that "
+                "ignored them would look right.",
+                category="bad-config",
+                fix="Raise --queries, or give it real samples with `data` in the lab file.",
+            )
         return f"All {len(answers)} answers agree with the eager model's: {measure}."
 
     @property
@@ -141,10 +148,10 @@ class Kit(ABC):
         return f"relative error {error:.1e}, within {self.tolerance:.1e}"
 
     def judge_choices(
-        self, shortfalls: Sequence[tuple[int, Tensor]], noun: str, odd_share: float = 0.0
+        self, shortfalls: Iterable[tuple[int, Tensor]], noun: str, odd_share: float = 0.0
     ) -> str:
         """`shortfalls` are by sample. A near-tie may rightly go either way, so equality is not asked."""
-        limit = self.tolerance * accuracy.TIE_ALLOWANCE
+        limit, worst = self.tolerance * accuracy.TIE_ALLOWANCE, 0.0
         for sample, shortfall in shortfalls:
             if (beyond := ~(shortfall <= limit)).float().mean() > odd_share:
                 raise wrong(
@@ -152,7 +159,7 @@ class Kit(ABC):
                     f"of {len(beyond):,} {noun}, first at place {int(beyond.byte().argmax())}. The chosen "
                     f"logit falls short by up to {float(shortfall.max()):.1e}, where {limit:.1e} is allowed."
                 )
-        worst = max(float(shortfall.max()) for _, shortfall in shortfalls)
+            worst = max(worst, float(shortfall.max()))
         return (
             f"their {noun} fall short of its choice by at most {worst:.1e}, where {limit:.1e} is a near-tie"
         )

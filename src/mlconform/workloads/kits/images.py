@@ -7,10 +7,15 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torchvision.models.resnet import Bottleneck
 
 from mlconform.workloads.kits.base import Kit
 
 EXCERPT_IMAGES = 128
+
+_RESIDUAL_SCALE = (
+    0.2  # With full-sized branches, each block of a normalised random network amplifies rounding.
+)
 
 
 class ImageKit(Kit):
@@ -34,6 +39,8 @@ def fit_batch_norms(model: nn.Module, batch: Tensor) -> None:
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
+        elif isinstance(module, Bottleneck):
+            module.bn3.weight *= _RESIDUAL_SCALE
     model.train()(batch)
     model.eval()
 

@@ -44,6 +44,7 @@ class LanguageKit(Kit):
     def write_model(self) -> Path:
         if self.weights:
             with reading(self.weights, "checkpoint", WEIGHTS_FIX):
+                (self.weights / "config.json").stat()
                 self._load(self.weights)
             return self.weights
         folder, config = self.folder / "model", self.workload.config

@@ -20,7 +20,7 @@ _BOX_VALUES = 7
 _FEWEST_CANDIDATES = 40
 _BOX_SPREAD = 0.2
 # Rounding moves a box across the threshold, or makes another of two overlapping ones win.
-_LEAST_SHARE_MATCHED, _FEW_BOXES = 0.8, 2
+_LEAST_SHARE_MATCHED, _FEW_BOXES = 0.6, 2
 _CORNER_TOLERANCE, _SCORE_TOLERANCE = 0.02, 0.1  # Of the side, and of the score.
 
 

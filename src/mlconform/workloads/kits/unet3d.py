@@ -61,12 +61,14 @@ class UNet3dKit(Kit):
         return Data(path, len(cases))
 
     def judge(self, model: Path, answers: Sequence[Answered], harness_dir: Path) -> str:
-        eager, shortfalls = self._load(model), []
-        for sample, classes in answers:
+        eager = self._load(model)
+
+        def shortfall_of(sample: int, classes: Tensor) -> tuple[int, Tensor]:
             logits = eager(_volume(sample)[None].to(self.device))[0].flatten(1).T
             require_length(sample, classes, len(logits))
-            shortfalls.append((sample, shortfall(logits, classes)))
-        return self.judge_choices(shortfalls, "voxels")
+            return sample, shortfall(logits, classes)
+
+        return self.judge_choices((shortfall_of(*answer) for answer in answers), "voxels")
 
     def _load(self, file: Path) -> Any:
         return torch.jit.load(file, map_location=self.device).eval()  # type: ignore[no-untyped-call]
