@@ -24,7 +24,9 @@ FOR_A_WHILE = "end = time.time() + 7\nwhile time.time() < end: "
 def watched(tmp_path, monkeypatch):
     monkeypatch.setattr(dead_workers, "IDLE_SECONDS", 3.0)
 
-    def run(source, earlier=b""):
+    def run(source, earlier=b"", has_started=True):
+        if has_started:
+            (tmp_path / "mlperf_log_detail.txt").touch()
         with closing(StageLog(tmp_path / "output.log")) as log:
             log.feed(earlier, None)
             load = Load(scenario="Offline", queries=1)
@@ -62,6 +64,10 @@ def test_an_idle_harness_is_stopped(watched, source):
 )
 def test_a_harness_that_works_on_is_left_alone(watched, source):
     assert watched(source) == 0
+
+
+def test_a_harness_may_wait_for_longer_before_loadgen_starts(watched):
+    assert watched(THREAD_DIES + "time.sleep(7)", has_started=False) == 0
 
 
 def test_a_death_in_an_earlier_run_of_the_stage_does_not_count(watched):

@@ -44,11 +44,14 @@ def bert():
 
 
 def vision():
+    import torchvision
+
     model, listing = torch.load(args.model, weights_only=False), Path(args.dataset_list).read_text()
 
     def image(name):
-        file = Path(args.dataset_path, name + ".npy" * args.use_preprocessed_dataset)
-        return torch.from_numpy(np.load(file))[None]
+        if args.use_preprocessed_dataset:
+            return torch.from_numpy(np.load(Path(args.dataset_path, f"{name}.npy")))[None]
+        return torchvision.io.decode_image(Path(args.dataset_path, name))[None] / 255
 
     if args.profile == "resnet50-pytorch":
         names, known = [line.split()[0] for line in listing.splitlines()], {}

@@ -75,6 +75,15 @@ def test_only_the_right_answers_are_accepted(bench, model):
         assert failure.value.category == "accuracy", failure.value.reason
 
 
+@pytest.mark.parametrize("model", ["resnet50", "retinanet"])
+def test_one_lost_convolution_shows(bench, model):
+    lose = "[m for n, m in model.named_modules() if n.endswith('layer2.0.conv2')][0].weight.data.zero_()"
+    cell = bench(model, {"env": {"FAULT": lose}})
+    results = cell.answer()
+    with pytest.raises(StageFailure, match="eager model's"):
+        cell.judge(results)
+
+
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_rounding_is_no_wrong_answer_and_hides_none(bench, precision):
     cell = bench("gptj", precision=precision)

@@ -43,7 +43,7 @@ def test_missing_modules_are_named_with_their_packages(conform, checkout, tmp_pa
     assert f"{tmp_path}/bare/bin/python -m pip install torch numpy mlcommons-loadgen" in text
 
 
-@pytest.mark.parametrize("python", ["no/such/python", "false"])
+@pytest.mark.parametrize("python", ["no/such/python", "false", "/usr"])
 def test_what_is_no_python_is_refused(conform, checkout, python):
     _, text = refusal(conform(*BERT, lab=rig.entry(checkout, python=python)))
     assert python in text
@@ -62,6 +62,16 @@ def test_real_inputs_are_checked(conform, lab, flags, keys, category, words):
     found, text = refusal(conform(*BERT, *flags, lab=lab(**keys)))
     assert found == category
     assert words in text
+
+
+def test_a_folder_that_is_no_data_set_is_refused(conform, checkout, lab):
+    _, text = refusal(conform("--gpu=cpu", "-m", "resnet50 and offline", lab=lab(data=checkout / "language")))
+    assert "val_map.txt" in text
+
+
+def test_a_batch_that_is_never_filled_gets_a_warning(conform, lab):
+    cells = conform("--gpu=cpu", "-m", "resnet50 and preflight", "--batch-size=8", lab=lab()).cells
+    assert [cell["scenario"] for cell in cells if cell.get("warnings")] == ["Server", "SingleStream"]
 
 
 def test_a_path_for_a_model_that_it_lacks_is_refused(conform, lab):

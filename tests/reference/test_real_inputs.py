@@ -16,22 +16,24 @@ def files(tmp_path_factory):
     """State dicts of ResNet-50 (sound, of one class, and empty), images, and the first one's labels."""
     folder = tmp_path_factory.mktemp("real")
     labels = run_python(f"""
-        import json, numpy, torch, torchvision
+        import json, torch, torchvision
         from mlconform.workloads.kits.images import fit_batch_norms
         from mlconform.workloads.signals import picture
         torch.manual_seed(0)
         torch.set_grad_enabled(False)
         model = torchvision.models.resnet50()
         images = torch.stack([picture((3, 64, 64), torch.Generator().manual_seed(n)) for n in range(8)])
-        fit_batch_norms(model, images)
+        pixels = (images.sigmoid() * 255).byte()
+        fit_batch_norms(model, images := pixels / 255)
         model.fc.bias -= model(images).mean(0)
         torch.save(model.state_dict(), "{folder}/resnet50.pth")
         model.fc.bias[7] = 1000
         torch.save(model.state_dict(), "{folder}/one-class.pth")
         model.load_state_dict(torch.load("{folder}/resnet50.pth"))
         torch.save({{}}, "{folder}/empty.pth")
-        for number, image in enumerate(images):
-            numpy.save(f"{folder}/{{number}}.npy", image.numpy())
+        for number, image in enumerate(pixels):
+            torchvision.io.write_png(image, f"{folder}/{{number}}.png")
+        torch.save(torchvision.models.resnet101().state_dict(), "{folder}/resnet101.pth")
         print(json.dumps(model(images).argmax(1).tolist()))
     """)
     return folder, labels
@@ -40,7 +42,7 @@ def files(tmp_path_factory):
 def imagenet(tmp_path, files, count, wrong_every=10**9, encode=str.encode):
     folder, labels = files
     data = shutil.copytree(folder, tmp_path / "imagenet", ignore=shutil.ignore_patterns("*.pth"))
-    lines = (f"{n % 8}.npy {labels[n % 8] + ((n + 1) % wrong_every == 0)}\n" for n in range(count))
+    lines = (f"{n % 8}.png {labels[n % 8] + ((n + 1) % wrong_every == 0)}\n" for n in range(count))
     (data / "val_map.txt").write_bytes(encode("".join(lines)))
     return {"weights": folder / "resnet50.pth", "data": data, "models": ["resnet50"]}
 
@@ -71,6 +73,20 @@ def test_a_short_run_reads_the_start_of_a_list_as_windows_saves_it(conform, lab,
     assert result.cell["status"] == "pass", result.out
     assert "excerpt.txt" in result.log("harness")
     assert "accuracy" not in result.cell["stages"]
+    assert "not known to be right" in result.cell["warnings"][0]
+
+
+def test_a_damaged_image_is_named(conform, lab, files, tmp_path):
+    keys = imagenet(tmp_path, files, 8)
+    (keys["data"] / "1.png").write_bytes((keys["data"] / "1.png").read_bytes()[:100])
+    cell = conform(*RESNET, lab=lab(**keys)).cell
+    assert cell["status"] == "error"
+    assert str(keys["data"] / "1.png") in cell["reason"]
+
+
+def test_a_deeper_model_is_refused(bench, files):
+    with pytest.raises(StageFailure, match="more layers than this model"):
+        bench("resnet50", weights={"resnet50": str(files[0] / "resnet101.pth")}).run("build")
 
 
 def test_real_weights_are_judged_on_our_samples(bench, files):
@@ -111,6 +127,9 @@ def test_a_language_model_that_ends_by_itself_must_be_seen_to(bench):
     seeded = bench("llama2-70b")
     seeded.run("build")
     weights = seeded.engine_dir / "model"
+    as_it_is = bench("llama2-70b", weights={"llama2-70b": str(weights)}, size="tiny")
+    assert "All 4 answers agree" in as_it_is.judge(as_it_is.answer())
+
     (weights / "generation_config.json").write_text(json.dumps({"eos_token_id": 2}))
     cell = bench("llama2-70b", weights={"llama2-70b": str(weights)}, size="tiny")
     results = cell.answer()

@@ -45,11 +45,15 @@ def test_a_dropped_first_token_is_named_as_upstreams_fault(conform, lab):
 
 
 def test_an_error_in_a_callback_is_named_and_a_batch_is_fitted(conform, lab):
-    fault = "def answer(i): raise torch.OutOfMemoryError('CUDA out of memory. Tried to allocate 2.00 GiB')"
-    fault = f"if int(args.max_batchsize) > 2:\n  {fault}"
-    result = conform(*RESNET, "--batch-size=4", "--fit-batch", lab=lab(fault=fault))
-    assert result.cell["status"] == "pass", result.out
-    assert "--max-batchsize=2" in result.log("harness")
+    fault = """
+def issue(samples, sound=issue):
+    if min(len(samples), int(args.max_batchsize)) > 16:
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    sound(samples)
+"""
+    result = conform(*RESNET, "--batch-size=64", "--fit-batch", lab=lab(fault=fault))
+    assert (result.cell["status"], result.cell["batch_size"]) == ("pass", 16), result.out
+    assert len(list(conform.engine_cache.rglob("resnet50.pth"))) == 1
     assert "SIGSEGV" not in "".join(log.read_text() for log in result.run_dir.rglob("output.log"))
 
 

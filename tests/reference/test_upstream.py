@@ -133,7 +133,9 @@ def test_given_weights_and_data_reach_the_harness(conform, bench, upstream, mode
 
 
 @pytest.mark.parametrize(("model", "metric"), [("resnet50", "acc"), ("retinanet", "mAP"), ("bert", "F1")])
-def test_upstreams_script_scores_real_data(bench, upstream, data_sets, tmp_path, monkeypatch, model, metric):
+def test_upstreams_script_scores_real_data(
+    request, bench, upstream, data_sets, tmp_path, monkeypatch, model, metric
+):
     monkeypatch.setattr(implementation, "require_whole_data_set", lambda *_: None)
     weights, data = seeded_checkpoint(bench, model, upstream)[0], data_sets
     if model == "resnet50":
@@ -149,6 +151,11 @@ def test_upstreams_script_scores_real_data(bench, upstream, data_sets, tmp_path,
         (weights.parent / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *"abc"]))
         data = data_sets / "dev-v1.1.json"
     keys = {"checkout": upstream, "weights": str(weights), "data": str(data)}
+    if model == "bert":  # Its scoring script needs pkg_resources.
+        unscored = bench(model, keys, size="tiny")
+        unscored.run("build")
+        assert (unscored.run("harness") / "mlperf_log_summary.txt").is_file()
+        keys["python"] = request.getfixturevalue("old_python")
     cell = bench(model, keys, size="tiny", full_accuracy=True)
     assert cell.impl.check(cell.cell) == []
     results = cell.answer()

@@ -51,10 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODEL=FOLDER",
-        help="builtin: a real checkpoint",
+        help="builtin, reference: a real checkpoint",
     )
-    add("--size", type=str.lower, choices=get_args(Size), help="builtin: the size of the models")
-    add("--precision", type=str.lower, choices=get_args(Precision), help="builtin: their precision")
+    add("--size", type=str.lower, choices=get_args(Size), help="builtin, reference: the size of the models")
+    add(
+        "--precision", type=str.lower, choices=get_args(Precision), help="builtin, reference: their precision"
+    )
     add("--engine", type=str.lower, choices=get_args(EngineFormat), default="export", help="builtin: format")
     add("--batch-size", type=positive_count, metavar="N", help="for implementations that take one")
     add("--full-accuracy", action="store_true", help="also check what scoring the whole data set needs")

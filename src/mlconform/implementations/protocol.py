@@ -77,6 +77,7 @@ class Implementation(ABC, Generic[Settings]):
     kind: ClassVar[str]
     settings_type: ClassVar[type]  # A msgspec Struct with the keys of `[impl.NAME]`, less `kind`.
     needs_gpu: bool = False
+    engine_has_batch_size: ClassVar[bool] = True  # If not, one engine serves every batch size.
 
     def __init__(self, name: str, settings: Settings, options: RunOptions, folder: Path) -> None:
         """`folder` is the lab file's, or the working folder. Bad settings raise `InputError`."""

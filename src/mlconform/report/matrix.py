@@ -15,7 +15,7 @@ _KINDS = {
     "builtin": "mlconform's own PyTorch workloads: a pass proves the GPU, driver and PyTorch, "
     "not NVIDIA's code",
     "nvidia": "NVIDIA's MLPerf Inference code",
-    "reference": "MLCommons' reference harnesses, unmodified",
+    "reference": "MLCommons' reference harnesses",
     "mlc": "MLCommons' mlcr automation",
     "command": "the lab's own commands",
 }

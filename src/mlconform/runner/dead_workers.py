@@ -18,6 +18,8 @@ from mlconform.records import Evidence
 from mlconform.redaction import printable
 
 IDLE_SECONDS = 30.0
+# Before LoadGen has started, a harness may rightly wait for long, as for a network disk or a server.
+_PATIENCE_BEFORE_LOADGEN = 10
 
 _LOOK_EVERY_SECONDS = 1.0
 # Of one core. LoadGen's own polling takes a hundredth, and a thread that waits for a GPU takes all of one.
@@ -37,7 +39,7 @@ class DeadWorkerWatch:
         self._read_bytes = self._line_number = 0
         self._death: Evidence | None = None
         self._lines_since: set[int] = set()
-        self._answer_bytes = 0
+        self._answer_bytes: list[int] = []
         self._cpu_seconds: dict[int, float] = {}
         self._looked = self._idle_since = time.monotonic()
         self._cpu_while_idle = 0.0
@@ -53,14 +55,18 @@ class DeadWorkerWatch:
         self._cpu_while_idle += self._new_cpu_seconds()
         if self._has_new_answers() or has_spoken or self._cpu_while_idle > _BUSY_SHARE * IDLE_SECONDS:
             self._idle_since, self._cpu_while_idle = now, 0.0
-        elif now - self._idle_since > IDLE_SECONDS:
+        elif now - self._idle_since > (limit := self._idle_limit()):
             raise StageFailure(
-                f"A worker of the harness died, and for {IDLE_SECONDS:g} s since then it has answered "
+                f"A worker of the harness died, and for {limit:g} s since then it has answered "
                 "nothing and done no work, so it was stopped.",
                 otherwise="invalid-run",
                 fix=f"Read the worker's error, from line {self._death.line} of the log.",
                 evidence=[self._death],
             )
+
+    def _idle_limit(self) -> float:
+        has_started = any(self._job.work_dir.rglob(logs.DETAIL))
+        return IDLE_SECONDS * (1 if has_started else _PATIENCE_BEFORE_LOADGEN)
 
     def _read_log(self) -> bool:
         """Whether it has said something new since the death. A heartbeat differs only in its times."""
@@ -90,7 +96,7 @@ class DeadWorkerWatch:
     def _has_new_answers(self) -> bool:
         before = self._answer_bytes
         with suppress(OSError):
-            self._answer_bytes = sum(path.stat().st_size for path in self._job.work_dir.rglob(logs.ACCURACY))
+            self._answer_bytes = [path.stat().st_size for path in self._job.work_dir.rglob(logs.ACCURACY)]
         return self._answer_bytes != before
 
     def _new_cpu_seconds(self) -> float:

@@ -111,7 +111,7 @@ class CellEngine:
             **{f"{impl.kind}.{name}": value for name, value in impl.engine_key(cell).items()},
             "implementation": impl.name,
             "model": cell.model,
-            "batch": str(cell.batch_size),
+            "batch": str(cell.batch_size if impl.engine_has_batch_size else None),
             "gpu": f"{cell.gpu_count} x {cell.gpu.name}, SM {cell.gpu.sm}",
             "driver": "" if cell.gpu.is_cpu else f"{request.inventory.driver} CUDA {request.inventory.cuda}",
             "run": "" if self._reusable else request.run_id,

@@ -27,6 +27,7 @@ class Harness(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     env: dict[str, str] = {}
     modules: list[str]  # What it imports beside torch, NumPy and LoadGen.
     copies: list[str] = []  # Folders that it reads from its working folder.
+    in_data: list[str] = []  # Where the real data set is a folder, the files that it must have.
     beside_weights: str = ""  # A file that it needs to read the real data set.
     batch_size: int | None = None  # In place of the built-in workload's, as are the queries.
     queries: int | None = None

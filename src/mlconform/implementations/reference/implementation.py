@@ -1,6 +1,5 @@
 """The `reference` kind."""
 
-import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -20,14 +19,15 @@ from mlconform.implementations.builtin.launcher import Launcher
 from mlconform.implementations.builtin.models import card_of, engine_gib, source_digest
 from mlconform.implementations.data_sets import require_whole_data_set
 from mlconform.implementations.job import Cell, Job
-from mlconform.implementations.protocol import Artifact, Implementation, Needs, ProofTerms
+from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.implementations.reference import checkout
 from mlconform.implementations.reference.call import Call, search_path
 from mlconform.implementations.reference.harnesses import Harness, harnesses
 from mlconform.implementations.reference.interpreter import EVERY_HARNESS, Interpreter, check_our_modules
+from mlconform.implementations.reference.real_inputs import check_scorer, real_inputs
 from mlconform.implementations.reference.settings import ReferenceSettings, absolute, paths_by_model
 from mlconform.loadgen import logs
-from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES
+from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES, MULTISTREAM_SAMPLES_PER_QUERY
 from mlconform.options import Precision, RunOptions, Size
 from mlconform.records import Finding, Gpu, Prediction, Stage
 from mlconform.redaction import remember_secrets
@@ -38,12 +38,12 @@ _TINY_SERVER_QPS = 10.0
 _TINY_IMAGE_VALUES = 64 * 64 * 3
 _NAME_WHAT_THEY_SEE = ("resnet50", "retinanet", "3d-unet")
 _FULL_ACCURACY_SECONDS = 7 * 86400.0  # The harnesses answer one sample at a time, and GPT-J has 13,368.
-_FORMS = "docs/reference.md lists what each harness reads."
 
 
 class ReferenceHarnesses(Implementation[ReferenceSettings]):
     kind = "reference"
     settings_type = ReferenceSettings
+    engine_has_batch_size = False
 
     def __init__(self, name: str, settings: ReferenceSettings, options: RunOptions, folder: Path) -> None:
         super().__init__(name, settings, options, folder)
@@ -103,26 +103,11 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
         return {**self._commit, **self._interpreter.versions(), **self._containers.versions()}
 
     def needs(self, cell: Cell) -> Needs:
-        artifacts = []
-        weights, data = self._weights.get(cell.model), self._data.get(cell.model)
-        if weights and weights.is_absolute():
-            fix = f"Correct --weights or `weights`. {_FORMS}"
-            artifacts.append(Artifact(weights, f"the {cell.model} checkpoint", fix, is_checkpoint=True))
-        if data:
-            artifacts.append(Artifact(data, f"the {cell.model} data set", f"Correct `data`. {_FORMS}"))
-        if (
-            data
-            and weights
-            and weights.is_absolute()
-            and cell.model in harnesses()
-            and (name := harnesses()[cell.model].beside_weights)
-        ):
-            file = (weights if weights.is_dir() else weights.parent) / name
-            artifacts.append(Artifact(file, "needed to read the data set", "Put it beside the weights."))
+        artifacts = real_inputs(cell.model, self._weights.get(cell.model), self._data.get(cell.model))
         is_written = cell.model not in self._weights and self._size(cell.model, cell.gpu) == "full"
         precision = self._precision(cell.model, cell.gpu)
         return Needs(
-            artifacts, engine_gib=engine_gib(cell.model, "full" if is_written else "tiny", precision)
+            list(artifacts), engine_gib=engine_gib(cell.model, "full" if is_written else "tiny", precision)
         )
 
     def check(self, cell: Cell | None) -> Sequence[Finding]:
@@ -146,7 +131,12 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
 
     def default_queries(self, cell: Cell) -> int:
         harness = harnesses().get(cell.model)
-        return (harness and (harness.queries or WORKLOADS[cell.model].queries)) or DEFAULT_QUERIES
+        usual = (harness and (harness.queries or WORKLOADS[cell.model].queries)) or DEFAULT_QUERIES
+        # The harnesses pad no batch, so only a full one shows that its size fits.
+        batch_size = (
+            (cell.batch_size or self.default_batch_size(cell) or 1) if cell.scenario == "Offline" else 1
+        )
+        return min(max(usual, batch_size), MOST_QUERIES)
 
     def server_qps(self, cell: Cell) -> float:
         harness = harnesses().get(cell.model)
@@ -231,26 +221,24 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
             message = f"`data` needs the real checkpoint of {title}, whose {harness.beside_weights} reads it."
             yield Finding("error", "bad-config", message, "Add --weights, or remove `data`.")
         if self._is_scored(cell):
-            yield from self._check_scorer(harness, self._root, self._data[cell.model])
-
-    def _check_scorer(self, harness: Harness, root: Path, data: Path) -> Iterator[Finding]:
-        scorer, folder = harness.scorer, root / harness.folder
-        yield from checkout.check_file(root, f"{harness.folder}/{scorer.script}", "which scores the answers")
-        yield from self._interpreter.check(scorer.modules, scorer.script)
-        if scorer.submodule and not any((folder / scorer.submodule).glob("*")):
-            update = shlex.join(["git", "-C", str(folder), "submodule", "update", "--init", scorer.submodule])
-            message = (
-                f"{scorer.script} imports from the submodule {folder / scorer.submodule}, which is empty."
+            yield from check_scorer(
+                harness, self._root, self._data[cell.model], self._interpreter, self.settings.allow_downloads
             )
-            yield Finding("error", "missing-artifact", message, f"Run: {update}")
-        for path in (folder, data) if scorer.calls_a_shell else ():
-            if shlex.quote(str(path)) != str(path):
-                message = f"{scorer.script} would hand the path {path} to a shell, unquoted."
-                yield Finding("error", "bad-config", message, "Give it by a link that has a plain name.")
-        if (downloads := harness.accuracy_mode_downloads) and not self.settings.allow_downloads:
-            message = f"In accuracy mode the harness needs {downloads}, and it may not download them."
-            fix = "Unless they are cached, set allow_downloads = true in the lab file's entry."
-            yield Finding("warning", "network", message, fix)
+        yield from self._check_reach(cell)
+
+    def _check_reach(self, cell: Cell) -> Iterator[Finding]:
+        """Where a pass would say less than one might think."""
+        if "accuracy" not in self.stages(cell):
+            message = "The answers to real samples are checked for their form, and not known to be right."
+            fix = "Score them with real weights and --full-accuracy, or remove `data` to use ours."
+            yield Finding("warning", "accuracy", message, fix)
+        offline = self.options.queries or self.default_queries(cell)
+        largest = {"Offline": offline, "MultiStream": MULTISTREAM_SAMPLES_PER_QUERY}.get(cell.scenario, 1)
+        if cell.batch_size and cell.batch_size > largest:
+            message = f"The batch size {cell.batch_size} is not tested: no batch here has over {largest}."
+            yield Finding(
+                "warning", "bad-config", message, "Test it in Offline, with at least as many queries."
+            )
 
     def _call(self, job: Job, *, is_whole: bool = False) -> Call:
         for finding in checkout.check_root(self._root):  # Reached with --ignore-preflight.

@@ -83,7 +83,7 @@ class Interpreter:
         self._was_asked = True
         modules = [name for each in harnesses().values() for name in (*each.modules, *each.scorer.modules)]
         argv = [self.program, "-c", _SURVEY, json.dumps([[*EVERY_HARNESS, *modules], _REPORTED])]
-        fix = "Set `python` in the lab file to a Python 3.8 or newer that has PyTorch."
+        fix = "Set `python` in the lab file to a Python 3.8 or newer with PyTorch, such as VENV/bin/python."
         try:
             status, output = self._output_of(Command(argv, Path("/"), self._variables))
         except StageFailure as failure:

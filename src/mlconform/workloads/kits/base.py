@@ -1,6 +1,7 @@
 """What a kit provides. The architecture, the sizes and the seeds are those of the built-in workload."""
 
 import pickle
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ _WRONG_FIX = (
     "Check how the harness loads its weights and pairs answers with queries, and whether the checkout has "
     "changes. `--impl=builtin` tests the same model without the harness."
 )
+_IN_A_LAYER = re.compile(r"\.\d+\.")
 # The harnesses leave cuDNN's TF32 on, so on a GPU their fp32 convolutions round as fp16 does.
 _TF32_ALLOWANCE = accuracy.TOLERANCES["fp16"] / accuracy.TOLERANCES["fp32"]
 
@@ -197,6 +199,13 @@ def fill_strictly(model: torch.nn.Module, file: Path, *, weights_only: bool = Tr
     weights.require_all(
         file, [name for name, t in wanted.items() if shapes.get(name) != t.shape], WEIGHTS_FIX
     )
+    # Spare parts, such as BERT's pooler, are usual. A spare layer means a deeper model.
+    if deeper := sorted(
+        name for name in state.keys() - model.state_dict().keys() if _IN_A_LAYER.search(name)
+    ):
+        raise weights.wrong_checkpoint(
+            file, f"it has more layers than this model, as in {deeper[0]}", WEIGHTS_FIX
+        )
     model.load_state_dict(state, assign=True, strict=False)
     return model.float().eval()
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torchvision.models.resnet import Bottleneck
 
-from mlconform.workloads.kits.base import Kit
+from mlconform.workloads.kits.base import Kit, reading
 
 EXCERPT_IMAGES = 128
 
@@ -46,6 +47,7 @@ def fit_batch_norms(model: nn.Module, batch: Tensor) -> None:
 
 
 def require_images(folder: Path, names: Iterable[str]) -> None:
-    """The harness passes over a missing one in silence."""
-    if missing := [name for name in names if not (folder / name).is_file()]:
-        raise ValueError(f"it lists {folder / missing[0]}, which is not there")
+    """The harness passes over one that it cannot read in silence, and over all that follow it."""
+    for file in (folder / name for name in names):
+        with reading(file, "picture", "Fetch the data set again."), Image.open(file) as image:
+            image.load()

@@ -28,6 +28,8 @@ from mlconform.workloads.kits.base import (
 from mlconform.workloads.reference import compute_in
 
 _SEEDED_ANSWER_TOKENS = 32
+# A seeded model never ends by itself, and a harness would go on for up to 1,024 tokens.
+_FORCED_ENDING = [_SEEDED_ANSWER_TOKENS - 1, 1e12]
 _SHARD_BYTES = 2 * GIB
 _TINY_PROMPT_TOKENS = 512  # Enough to outweigh a template that a harness puts around every prompt.
 _SPECIAL_TOKEN_SCALE = 0.01
@@ -50,8 +52,7 @@ class LanguageKit(Kit):
         folder, config = self.folder / "model", self.workload.config
         config.update({"bos_token_id": 1, "eos_token_id": texts.END_TOKEN, "dtype": self.workload.dtype})
         config.save_pretrained(folder)
-        # A seeded model never ends by itself, and a harness would go on for up to 1,024 tokens.
-        ending = {"exponential_decay_length_penalty": [_SEEDED_ANSWER_TOKENS - 1, 1e12]}
+        ending = {"exponential_decay_length_penalty": _FORCED_ENDING}
         (folder / "generation_config.json").write_text(
             json.dumps({"eos_token_id": texts.END_TOKEN, **ending})
         )
@@ -98,33 +99,29 @@ class LanguageKit(Kit):
         for module in eager.modules():
             compute_in(module, torch.float32)
         end = torch.tensor(eager.generation_config.eos_token_id, device=self.device).flatten()
+        is_forced = list(eager.generation_config.exponential_decay_length_penalty or ()) == _FORCED_ENDING
+        lengths = (_SEEDED_ANSWER_TOKENS,) * 2 if is_forced else (self.fewest_tokens, self.most_tokens)
         shortfalls = []
         for sample, answer in answers:
             tokens = self._without_ending(sample, answer.long(), end, eager.config.vocab_size)
+            _require_between(sample, len(tokens), *lengths)
             prompt = torch.tensor(tokenizer(self.prompt(sample, harness_dir)).input_ids, device=self.device)
             text = torch.cat([prompt, tokens])[None]
             logits = eager(input_ids=text, use_cache=False, logits_to_keep=len(tokens) + 1).logits[0]
-            shortfalls.append((sample, self._shortfall(logits.to(self.device), tokens, end)))
+            shortfalls.append((sample, self._shortfall(logits.to(self.device), tokens, end, lengths[1])))
         odd_share = _SHARE_OF_REROUTED_TOKENS if self.workload.routes_tokens else 0.0
         return self.judge_choices(shortfalls, "tokens", odd_share)
 
     def _without_ending(self, sample: int, answer: Tensor, end: Tensor, vocabulary: int) -> Tensor:
         tokens = answer[torch.isin(answer, end).cumsum(0) == 0]
-        is_whole = self.weights or len(tokens) == _SEEDED_ANSWER_TOKENS
-        if not (is_whole and self.fewest_tokens <= len(tokens) <= self.most_tokens):
-            wanted = f"{self.fewest_tokens} to {self.most_tokens}" if self.weights else _SEEDED_ANSWER_TOKENS
-            raise wrong(
-                f"The answer to sample {sample} has {len(tokens)} tokens before its end, where the model "
-                f"gives {wanted}."
-            )
         if ((answer < 0) | (answer >= vocabulary)).any() or not torch.isin(answer[len(tokens) :], end).all():
             raise wrong(f"The answer to sample {sample} holds tokens that the model cannot have given.")
         return tokens
 
-    def _shortfall(self, logits: Tensor, tokens: Tensor, end: Tensor) -> Tensor:
+    def _shortfall(self, logits: Tensor, tokens: Tensor, end: Tensor, most: int) -> Tensor:
         """A beam search keeps only the best few of a text's continuations, so each token is among them."""
         logits[: self.fewest_tokens if self.beams == 1 else len(tokens), end] = -torch.inf
-        if self.weights and len(tokens) < self.most_tokens:  # It says that the model ended here.
+        if len(tokens) < most:  # It says that the model ended here.
             tokens = torch.cat([tokens, end[logits[-1, end].argmax()][None]])
         return shortfall(logits[: len(tokens)], tokens, self.beams)
 
@@ -163,3 +160,12 @@ class LanguageKit(Kit):
                 tensor[: len(texts.SPECIAL_TOKENS)] *= _SPECIAL_TOKEN_SCALE
             shard |= dict(self.as_stored(name, tensor))
         yield shard
+
+
+def _require_between(sample: int, length: int, fewest: int, most: int) -> None:
+    if not fewest <= length <= most:
+        wanted = most if fewest == most else f"{fewest} to {most}"
+        raise wrong(
+            f"The answer to sample {sample} has {length} tokens before its end, "
+            f"where the model gives {wanted}."
+        )

@@ -13,6 +13,7 @@ from mlconform.workloads.kits.images import EXCERPT_IMAGES, ImageKit, fit_batch_
 from mlconform.workloads.models.resnet50 import ResNet50
 
 _CLASS_STEP = 29  # So that no sample's class is merely its index.
+_MARGIN, _SENSITIVITY = 0.2, 1.0  # A label changes once the features are about a tenth off.
 
 
 class _HostLogits(nn.Module):
@@ -70,15 +71,22 @@ class ResNet50Kit(ImageKit):
         return weights.skeleton(self.workload.architecture)
 
     def _with_a_class_for_each_sample(self, model: Any) -> Any:
-        """Its row of the last layer is the sample's own features, so that no label is a near-tie."""
+        """A label must outlast rounding, and yet change with any real fault in the features.
+
+        So a sample's class points along its own features, and wins by a margin over some thirty rivals.
+        Each rival also has a random part that no sample's features touch, and which any error sets off.
+        """
         images, last = self.images.to(self.device), model.fc
         fit_batch_norms(model, images)
         model.fc = nn.Identity()
         features = model(images)
         model.fc, usual = last, features.mean(0)
-        last.weight[[_class_of(n) for n in range(len(images))]] = 4 * nn.functional.normalize(
-            features - usual
-        )
+        own = nn.functional.normalize(features - usual)
+        basis = torch.linalg.qr(own.T).Q
+        aside = nn.functional.normalize(last.weight - last.weight @ basis @ basis.T) * own.shape[1] ** 0.5
+        rivals = own[torch.arange(len(aside), device=self.device) % len(own)]
+        last.weight.copy_((1 - _MARGIN) * rivals + _SENSITIVITY * aside)
+        last.weight[[_class_of(sample) for sample in range(len(own))]] = own
         last.bias.copy_(-last.weight @ usual)
         return model
 
