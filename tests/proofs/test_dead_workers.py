@@ -15,7 +15,7 @@ from mlconform.records import CPU
 from mlconform.runner import dead_workers
 from tests.support import harness
 
-THREAD_DIES = "import threading, time; threading.Thread(target=lambda: 1 / 0).start()\n"
+THREAD_DIES = "import threading, time; threading.Thread(target=lambda: 1 / 0).start(); time.sleep(0.5)\n"
 PROCESS_DIES = "import multiprocessing, time; multiprocessing.Process(target=lambda: 1 / 0).start()\n"
 FOR_A_WHILE = "end = time.time() + 7\nwhile time.time() < end: "
 
@@ -44,6 +44,7 @@ def watched(tmp_path, monkeypatch):
     [
         THREAD_DIES + "time.sleep(99)",
         PROCESS_DIES + "time.sleep(99)",
+        "print('Exception in thread ', 'as another thread cuts in'); import time; time.sleep(99)",
         THREAD_DIES + "while True: time.sleep(0.01)",
         THREAD_DIES + "while True: print(time.strftime('%H:%M:%S'), 'waiting'); time.sleep(0.5)",
     ],

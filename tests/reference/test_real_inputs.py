@@ -91,7 +91,7 @@ def test_a_deeper_model_is_refused(bench, files):
 
 def test_real_weights_are_judged_on_our_samples(bench, files):
     cell = bench("resnet50", weights={"resnet50": str(files[0] / "resnet50.pth")}, size="tiny")
-    assert "All 8 answers agree" in cell.judge(cell.answer())
+    assert "All 32 answers agree" in cell.judge(cell.answer())
 
 
 def test_a_model_with_one_answer_to_our_samples_neither_passes_nor_fails(conform, lab, files):

@@ -129,7 +129,9 @@ def test_given_weights_and_data_reach_the_harness(conform, bench, upstream, mode
     weights, data = seeded_checkpoint(bench, model, upstream)
     assert_all_pass(verdicts(conform, upstream, f"{model} and offline", "--size=tiny", weights=weights), 1)
     if model != "sdxl":  # With real data, an image must be of the real size.
-        assert_all_pass(verdicts(conform, upstream, f"{model} and offline", weights=weights, data=data), 1)
+        assert_all_pass(
+            verdicts(conform, upstream, f"{model} and offline", "--force", weights=weights, data=data), 1
+        )
 
 
 @pytest.mark.parametrize(("model", "metric"), [("resnet50", "acc"), ("retinanet", "mAP"), ("bert", "F1")])

@@ -26,7 +26,7 @@ _LOOK_EVERY_SECONDS = 1.0
 _BUSY_SHARE = 0.15
 _MOST_LINES_REMEMBERED = 10_000
 _DEATH = re.compile(
-    rb"Exception in thread \S|^Process [\w:-]+:$|Task exception was never retrieved|thread '[^']*'.* panicked"
+    rb"Exception in thread|^Process [\w:-]+:$|Task exception was never retrieved|thread '[^']*'.* panicked"
 )
 _OWN_NOTE = b"[mlconform] "
 _CLOCK = re.compile(rb"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\d+(?:\.\d+)? ?s(?:ec(?:ond)?s?)?\b")
