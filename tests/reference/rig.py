@@ -1,6 +1,5 @@
 """A small checkout with our stand-in in every harness's place, and a way to drive single stages."""
 
-import importlib.util
 import json
 import os
 import shutil
@@ -46,9 +45,13 @@ def make_checkout(root):
 
 
 def make_modules(folder):
+    """For PYTHONPATH. Only preflight's `python -c` sees them, or transformers would use the empty SciPy."""
+    (empty := folder / "empty").mkdir()
     for name in _UNUSED_MODULES:
-        if not importlib.util.find_spec(name):
-            (folder / f"{name}.py").touch()
+        (empty / f"{name}.py").touch()
+    (folder / "sitecustomize.py").write_text(
+        f"import sys\nif sys.orig_argv[1] == '-c': sys.path.append({str(empty)!r})"
+    )
     return folder
 
 
