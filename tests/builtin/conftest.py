@@ -3,8 +3,8 @@ import itertools
 
 import pytest
 
-from mlconform.implementations.builtin.launcher import Launcher
 from tests.support.builtin_rig import Bench
+from tests.support.fork_server import launcher  # noqa: F401
 from tests.support.rigs import unavailable
 
 
@@ -14,16 +14,8 @@ def _builtin_extra():
         unavailable("needs the `builtin` extra")
 
 
-@pytest.fixture(scope="session")
-def launcher():
-    """One fork server for all the tests, so that they pay for the imports once."""
-    shared = Launcher()
-    yield shared
-    shared.close()
-
-
 @pytest.fixture
-def bench(tmp_path, launcher):
+def bench(tmp_path, launcher):  # noqa: F811
     numbers = itertools.count()
     return lambda model, **options: Bench(
         tmp_path / f"cell-{next(numbers)}", model, launcher=launcher, **options

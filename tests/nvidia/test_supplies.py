@@ -11,7 +11,7 @@ from mlconform.catalog import gates
 from mlconform.catalog.gpus import require_gpu
 from mlconform.implementations.nvidia.releases import BENCHMARKS, RELEASES, V5_0, V5_1
 from mlconform.implementations.nvidia.starter import Starter
-from mlconform.implementations.nvidia.supplies import supplies
+from tests.nvidia.supply_steps import supplies
 from tests.nvidia.trees import Tree, cell
 from tests.support.rigs import require_programs
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from mlconform.implementations.nvidia.releases import BENCHMARKS, RELEASES
-from mlconform.implementations.nvidia.supplies import Supply
+from tests.nvidia.supply_steps import Supply
 from tests.nvidia.test_supplies import models_of, variants
 from tests.support.rigs import require_programs
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from mlconform.implementations.builtin.launcher import Launcher
 from tests.reference import rig
+from tests.support.fork_server import launcher  # noqa: F401
 from tests.support.podman import podman  # noqa: F401
 from tests.support.rigs import unavailable
 
@@ -40,15 +40,8 @@ def upstream():
     return Path(path)
 
 
-@pytest.fixture(scope="session")
-def launcher():
-    shared = Launcher()
-    yield shared
-    shared.close()
-
-
 @pytest.fixture
-def bench(tmp_path, launcher, checkout):
+def bench(tmp_path, launcher, checkout):  # noqa: F811
     numbers = itertools.count()
 
     def make(model, settings=None, **options):

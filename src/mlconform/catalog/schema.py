@@ -110,6 +110,10 @@ class Model(Struct, frozen=True, kw_only=True):
         """The latency bounds. Only Server and Interactive have any."""
         return {"Server": self.server, "Interactive": self.interactive}.get(scenario) or Bounds()
 
+    def loadgen_name_in(self, scenario: str) -> str:
+        """LoadGen knows Interactive only as another model's Server."""
+        return f"{self.loadgen_name}-interactive" if scenario == "Interactive" else self.loadgen_name
+
     def samples_in(self, scenario: str | None) -> int | None:
         """How many samples an accuracy run must have for the marks to hold."""
         return self.subset[scenario].samples if scenario in self.subset else self.samples

@@ -238,10 +238,9 @@ class CommandHarness(Implementation[CommandSettings]):
         return self._fingerprints[argv]
 
     def _cell_values(self, cell: Cell) -> dict[str, str]:
-        interactive = "-interactive" if cell.scenario == "Interactive" else ""
         return {
             "model": cell.model,
-            "loadgen_model": self._models[cell.model].loadgen_name + interactive,
+            "loadgen_model": self._models[cell.model].loadgen_name_in(cell.scenario),
             "scenario": loadgen_scenario(cell.scenario),
             "gpu": cell.gpu.slug,
             "gpu_count": str(cell.gpu_count),

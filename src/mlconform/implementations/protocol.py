@@ -64,8 +64,8 @@ class ProofTerms:
     settings_out_of_reach: str = ""  # Why the harness may not get all that `Load.user_conf` holds.
     accuracy_unscored: str = ""  # Why --full-accuracy does not score a data set.
     has_accuracy_mode: bool = False  # Whether `accuracy_mode` works.
-    rewrites_engine: bool = False  # Whether the harness builds the engine again, in its place.
     accuracy_is_judged: bool = True  # Whether the accuracy stage would fail wrong answers.
+    rewrites_engine: bool = False  # Whether the harness builds the engine again, in its place.
     # Why the accuracy stage takes its answers from a performance run, and not from LoadGen's accuracy mode.
     accuracy_mode_avoided: str = ""
     known_faults: Sequence[KnownFault] = ()

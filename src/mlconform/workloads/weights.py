@@ -1,7 +1,7 @@
 """Gives a model its weights: seeded ones, made on the device, or those of a checkpoint."""
 
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -87,14 +87,17 @@ def load_strictly(model: nn.Module, folder: Path, dtype: torch.dtype) -> nn.Modu
     with reading_checkpoint(folder):
         for file in sorted(folder.glob("*.safetensors")):
             state |= {name: cast(tensor, dtype) for name, tensor in load_file(file).items()}
-    wanted = {name: t for name, t in model.state_dict().items() if not name.endswith("num_batches_tracked")}
-    require_all(
-        folder, [name for name, t in wanted.items() if name not in state or state[name].shape != t.shape]
-    )
+    require_all(folder, lacking(model, {name: tensor.shape for name, tensor in state.items()}))
     if extra := sorted(state.keys() - model.state_dict().keys()):
         raise wrong_checkpoint(folder, f"it has weights that this model has no place for: {_some(extra)}")
     model.load_state_dict(state, assign=True, strict=False)
     return model
+
+
+def lacking(model: nn.Module, shapes: Mapping[str, torch.Size]) -> list[str]:
+    """The model's weights that a checkpoint does not have in their shape."""
+    wanted = {name: t for name, t in model.state_dict().items() if not name.endswith("num_batches_tracked")}
+    return [name for name, tensor in wanted.items() if shapes.get(name) != tensor.shape]
 
 
 def load_with_library(model_class: Any, folder: Path, **options: Any) -> Any:

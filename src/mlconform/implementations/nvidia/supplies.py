@@ -1,6 +1,5 @@
 """The steps that put a cell's model and data where upstream reads them, from `supplies.toml`."""
 
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -23,22 +22,12 @@ _ON_JETSON = (
 )
 
 
-@dataclass(frozen=True)
-class Supply:
-    kind: Literal["model", "data", "quantize"]
-    title: str
-    command: str  # One bash line, for closed/NVIDIA in NVIDIA's container. Empty if no command can do it.
-    note: str
-    download_gb: float | None
-    makes: tuple[str, ...]  # As upstream spells them. Empty if nothing in a known place shows it done.
-
-
 class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A row of the table: a supply, the cells that it is for, and how much each of its files matters."""
 
     kind: Literal["model", "data", "quantize"]
     title: str
-    command: str = ""
+    command: str = ""  # One bash line, for closed/NVIDIA in NVIDIA's container. Empty if none can do it.
     note: str = ""
     download_gb: float | None = None
     hub: str = ""  # `repository@revision` on Hugging Face, to download before the command.
@@ -70,16 +59,8 @@ class Recipe(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         )
 
 
-def supplies(cell: Cell, release: Release, precision: str, tensor_parallelism: int) -> list[Supply]:
-    """In the order to run."""
-    return [
-        Supply(recipe.kind, recipe.title, recipe.command, recipe.note, recipe.download_gb, recipe.paths)
-        for recipe in recipes(cell, release, precision, tensor_parallelism)
-    ]
-
-
 def recipes(cell: Cell, release: Release, precision: str, tensor_parallelism: int) -> list[Recipe]:
-    """The cell's rows, with every blank filled in."""
+    """The cell's rows in the order to run, with every blank filled in."""
     rows = [row for row in rows_of(cell.model) if row.is_for(cell, release, precision, tensor_parallelism)]
     if not rows:
         return []

@@ -84,7 +84,6 @@ class Call:
 
     def _values(self) -> dict[str, object]:
         job, inputs, recipe = self.job, self._inputs, self.recipe
-        interactive = "-interactive" if job.cell.scenario == "Interactive" else ""
         return {
             "harness_dir": self.harness_dir,
             "model": job.engine_dir / inputs.model,
@@ -97,7 +96,7 @@ class Call:
             "dtype": _DTYPES[recipe.precision],
             "device": "cuda" if job.devices else "cpu",
             "cuda_0": "cuda:0" if job.devices else "cpu",
-            "loadgen_model": find_model(recipe.model).loadgen_name + interactive,
+            "loadgen_model": find_model(recipe.model).loadgen_name_in(job.cell.scenario),
             "token_type": "int64" if job.cell.scenario == "Offline" else "int32",
             "skip_warm_up": int(not job.load.strict_latency),
             "user_conf": job.work_dir / contract.USER_CONF,

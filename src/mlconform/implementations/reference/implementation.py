@@ -133,9 +133,7 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
         harness = harnesses().get(cell.model)
         usual = (harness and (harness.queries or WORKLOADS[cell.model].queries)) or DEFAULT_QUERIES
         # The harnesses pad no batch, so only a full one shows that its size fits.
-        batch_size = (
-            (cell.batch_size or self.default_batch_size(cell) or 1) if cell.scenario == "Offline" else 1
-        )
+        batch_size = self._batch_size(cell) if cell.scenario == "Offline" else 1
         return min(max(usual, batch_size), MOST_QUERIES)
 
     def server_qps(self, cell: Cell) -> float:
@@ -276,7 +274,7 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
             model=cell.model,
             size=self._size(cell.model, cell.gpu),
             precision=precision,
-            batch_size=cell.batch_size or self.default_batch_size(cell) or 1,
+            batch_size=self._batch_size(cell),
             weights=str(weights) if weights else None,
         )
 
@@ -292,6 +290,9 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
             return replace(form, may_be_empty=False)
         # A trained model may rightly see the same in every noisy picture. The accuracy stage can tell.
         return replace(form, distinct=MOST_QUERIES) if cell.model in _NAME_WHAT_THEY_SEE else form
+
+    def _batch_size(self, cell: Cell) -> int:
+        return cell.batch_size or self.default_batch_size(cell) or 1
 
     def _has_real_inputs(self, cell: Cell) -> bool:
         return cell.model in self._weights and cell.model in self._data

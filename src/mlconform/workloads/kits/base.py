@@ -195,10 +195,7 @@ def fill_strictly(model: torch.nn.Module, file: Path, *, weights_only: bool = Tr
     with reading(file, "checkpoint", WEIGHTS_FIX):
         state = dict(torch.load(file, map_location="cpu", weights_only=weights_only))
         shapes = {name: tensor.shape for name, tensor in state.items()}
-    wanted = {name: t for name, t in model.state_dict().items() if not name.endswith("num_batches_tracked")}
-    weights.require_all(
-        file, [name for name, t in wanted.items() if shapes.get(name) != t.shape], WEIGHTS_FIX
-    )
+    weights.require_all(file, weights.lacking(model, shapes), WEIGHTS_FIX)
     # Spare parts, such as BERT's pooler, are usual. A spare layer means a deeper model.
     if deeper := sorted(
         name for name in state.keys() - model.state_dict().keys() if _IN_A_LAYER.search(name)
