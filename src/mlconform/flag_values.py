@@ -55,6 +55,16 @@ def choice(literal: object) -> Callable[[str], str]:
     return parse
 
 
+def one_or_more(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """One value stays as it is. Several are joined by commas again, each once, since xdist must send them."""
+
+    def parse_each(text: str) -> object:
+        first, *others = dict.fromkeys(map(parse, comma_list(text)))
+        return ",".join(map(str, [first, *others])) if others else first
+
+    return parse_each
+
+
 def weights(text: str) -> str:
     """`MODEL=SOURCE`, with a folder made absolute. Anything else is taken for a hub id."""
     model, _, source = text.partition("=")
@@ -66,3 +76,5 @@ def weights(text: str) -> str:
 
 positive_count = number(int, 1, 1_000_000)
 duration = number(seconds, 0.001, 30 * 86400)
+age = number(seconds, 1, 36_500 * 86400)
+slowdown = number(lambda text: float(text.lower().removesuffix("x")), 1.01, 1_000_000)

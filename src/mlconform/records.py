@@ -45,6 +45,10 @@ FAILED: frozenset[Status] = frozenset({"fail", "error", "known-fail"})
 
 # What a GPU probe's cell has in place of a LoadGen scenario.
 PROBE_SCENARIO = "Probe"
+# Among an implementation's versions: a checksum of its table in the lab file.
+LAB_ENTRY = "lab_entry"
+# The name of the figure by which a cell's speed is judged, in any scenario but Offline.
+MEAN_LATENCY = "Mean latency"
 
 
 class Gpu(Struct, frozen=True):
@@ -79,6 +83,7 @@ class Prediction(Struct, frozen=True):
     prediction: Literal["supported", "untested", "unsupported"]
     reason: str
     gpu_count: int = 1  # How many GPUs the cell takes.
+    not_offered: bool = False  # The implementation lacks the model or scenario, on any GPU.
 
 
 class Finding(Struct, frozen=True):
@@ -146,6 +151,16 @@ class Proof(Struct, frozen=True):
     wanted: str = ""
 
 
+class AnswerDigest(Struct, frozen=True, kw_only=True):
+    """Enough of a cell's answers to tell whether another night or card gave the same ones."""
+
+    kind: str  # As in `[model.NAME.answers]`.
+    basis: str  # Answers are compared only where this is equal. It stands for the samples and the weights.
+    tolerance: float  # The relative distance past which two answers are not the same one.
+    noise: float = 0.0  # The furthest that the run's own repeats were apart. 1 stands for "not alike".
+    samples: str = ""  # Packed by `answers/digests.py`.
+
+
 class Check(Struct, kw_only=True, omit_defaults=True):
     """A test that a user added."""
 
@@ -167,6 +182,7 @@ class StageRecord(Struct, kw_only=True, omit_defaults=True):
     cached: bool = False  # The engine came from an earlier run.
     shared_with: str = ""  # The id of the cell of this run whose build this one uses, or failed with.
     proofs: list[Proof] = []
+    measured: int = 1  # A slow build may be made again, and `seconds` is then the shorter time.
 
 
 class Attempt(Struct, kw_only=True):
@@ -209,6 +225,11 @@ class CellRecord(Struct, kw_only=True):
     unexpected_pass: bool = False  # It passed although the lab file expects it to fail.
     unproven: list[str] = []  # What its result does not show, and why.
     checks: list[Check] = []
+    conditions: dict[str, str] = {}  # What was asked of it that decides the result too, such as a batch size.
+    label: str = ""  # Where a run makes several variants, the part of `id` that names this one.
+    not_offered: bool = False  # It is `unsupported` only because the implementation lacks it.
+    remeasured: list[LoadgenVerdict] = []  # Further runs, made to confirm its speed.
+    answers: AnswerDigest | None = None
 
 
 class HostRecord(Struct, kw_only=True):
@@ -216,6 +237,10 @@ class HostRecord(Struct, kw_only=True):
     gpus: list[Device] = []
     environment: dict[str, str] = {}  # Driver, CUDA, operating system, package versions.
     implementations: dict[str, dict[str, str]] = {}  # By name: kind, release, commit, image, TensorRT.
+    chosen_gpus: list[str] = []  # What --gpu named. With none, the run was of all that it could see.
+    cuda_visible_devices: str | None = None  # Empty if it hid every card.
+    hidden_gpus: list[Device] = []  # By that variable.
+    unseen_gpus: list[Device] = []  # Cards that earlier runs on this host saw, and this one did not.
 
 
 class RunInfo(Struct, kw_only=True):
@@ -229,12 +254,19 @@ class RunInfo(Struct, kw_only=True):
     warnings: list[str] = []
     stopped: str = ""  # Why the run ended early, if it did.
     checks: list[Check] = []  # Users' tests that ran for no cell.
+    has_conditions: bool = False  # Otherwise its cells' `conditions` are worked out from `arguments`.
+    max_slowdown: float | None = None  # A cell that is this many times slower than usual has regressed.
 
 
 class Report(Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     run: RunInfo
     cells: list[CellRecord] = field(default_factory=list)
+
+
+def variant_of(cell: CellRecord) -> dict[str, str]:
+    """All that tells the cell from another of its implementation, model, scenario and card."""
+    return cell.variant | cell.conditions if cell.conditions else cell.variant
 
 
 def failed_stage(cell: CellRecord) -> tuple[str, StageRecord] | None:

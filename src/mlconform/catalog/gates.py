@@ -133,7 +133,7 @@ class _Question:
         # Newest first, so that the newest wins a tie.
         assessed = {release: found for release in reversed(releases) if (found := self.assess(release))}
         if not assessed:
-            return Prediction("unsupported", self._why_lacking(releases))
+            return Prediction("unsupported", self._why_lacking(releases), not_offered=self._lacks(releases))
         release = min(assessed, key=lambda release: assessed[release].distance)
         best = assessed[release]
         if best.blockers:
@@ -171,6 +171,16 @@ class _Question:
         ]
         found = (way.assess(self.gpu, self.available) for way in ways)
         return min(found, key=lambda assessment: assessment.distance)
+
+    def _lacks(self, releases: Sequence[str | None]) -> bool:
+        """Whether another GPU would have no such cell either."""
+        return self.scenario not in self._scenarios or not any(
+            self.model in offer.models
+            and self.scenario not in offer.without
+            and self.rules.includes(offer, each)
+            for offer in self.rules.offer
+            for each in releases
+        )
 
     def _why_lacking(self, releases: Sequence[str | None]) -> str:
         if self._scenarios and self.scenario not in self._scenarios:

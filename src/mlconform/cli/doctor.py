@@ -13,13 +13,13 @@ import msgspec
 from mlconform.catalog.models import by_model, find_model
 from mlconform.cli.output import add_json_flag, output_width, print_json
 from mlconform.errors import InputError, suggest
-from mlconform.flag_values import absolute_path, comma_list, positive_count, weights
+from mlconform.flag_values import absolute_path, choice, comma_list, one_or_more, positive_count, weights
 from mlconform.hardware.inventory import discover
 from mlconform.hardware.targets import choose_targets
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.engine_cache import default_cache_dir
 from mlconform.lab.labfile import load_lab
-from mlconform.options import EngineFormat, Precision, RunOptions, Size
+from mlconform.options import EngineFormat, Precision, RunOptions, Size, from_flags
 from mlconform.preflight import HostFacts
 from mlconform.preflight.survey import Survey, survey
 from mlconform.records import SCENARIOS, Finding
@@ -55,10 +55,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--size", type=str.lower, choices=get_args(Size), help="builtin, reference: the size of the models")
     add(
-        "--precision", type=str.lower, choices=get_args(Precision), help="builtin, reference: their precision"
+        "--precision",
+        type=one_or_more(choice(Precision)),
+        metavar="TYPE[,TYPE]",
+        help="builtin, reference: fp32, fp16 or bf16",
     )
-    add("--engine", type=str.lower, choices=get_args(EngineFormat), default="export", help="builtin: format")
-    add("--batch-size", type=positive_count, metavar="N", help="for implementations that take one")
+    add("--engine", type=str.lower, choices=get_args(EngineFormat), help="builtin: format")
+    add(
+        "--batch-size",
+        type=one_or_more(positive_count),
+        metavar="N[,N]",
+        help="for implementations that take one",
+    )
     add("--full-accuracy", action="store_true", help="also check what scoring the whole data set needs")
     add("--engine-cache", type=absolute_path, metavar="DIR", help="where engines will be kept")
     add("--report-dir", type=absolute_path, metavar="DIR", help="where the run's folder will be")
@@ -100,9 +108,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _options(args: argparse.Namespace) -> RunOptions:
-    given = {name: value for name, value in vars(args).items() if name in RunOptions.__struct_fields__}
-    given["weights"] = by_model(args.weights)
-    return RunOptions(**given)
+    given = {name: value for name, value in vars(args).items() if value is not False}
+    return from_flags(given | {"weights": by_model(args.weights)})
 
 
 def _model(spelling: str, impls: list[Implementation[Any]]) -> str:

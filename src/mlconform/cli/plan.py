@@ -30,6 +30,7 @@ class PlannedCell(Struct, kw_only=True):
     reason: str
     gpu_count: int  # The fewest GPUs that it needs.
     releases: dict[str, Prediction] = {}
+    label: str = ""  # Of its variant, where the entry has a `matrix`.
 
 
 class Plan(Struct, kw_only=True):
@@ -94,15 +95,20 @@ def _from_lab(gpu: Gpu, args: argparse.Namespace) -> Plan:
 
     options = RunOptions(size=args.size, precision=args.precision)
     impl, *others = load_lab(args.lab).implementations([args.impl], options)
-    if others:
-        names = ", ".join(other.name for other in (impl, *others))
+    if any(other.name != impl.name for other in others):
+        names = ", ".join(dict.fromkeys(other.name for other in (impl, *others)))
         raise InputError(f"The lab file has several entries of kind {args.impl}. Choose one of: {names}.")
     if args.release is not None:
         raise InputError(f"The settings of {impl.name} decide its release. Leave out --release.")
-    offers = {model: tuple(scenarios) for model, scenarios in impl.offers().items()}
+    variants = (impl, *others)
+    offers: dict[str, tuple[str, ...]] = {}
+    for model, scenarios in (offer for each in variants for offer in each.offers().items()):
+        offers[model] = tuple(dict.fromkeys([*offers.get(model, ()), *scenarios]))
     cells = [
-        _cell(model, scenario, impl.predict(model, scenario, gpu, args.gpu_count), {})
+        _cell(model, scenario, each.predict(model, scenario, gpu, args.gpu_count), {}, each.variation.label)
+        for each in variants
         for model, scenario in _pairs(offers, args.model, impl.name)
+        if scenario in each.offers().get(model, ())
     ]
     return Plan(impl=impl.name, release=None, gpu=gpu, gpu_count=args.gpu_count, cells=cells)
 
@@ -114,7 +120,9 @@ def _pairs(known: dict[str, tuple[str, ...]], spellings: list[str], impl: str) -
     return [(model, scenario) for model in dict.fromkeys(wanted or known) for scenario in known[model]]
 
 
-def _cell(model: str, scenario: str, best: Prediction, releases: dict[str, Prediction]) -> PlannedCell:
+def _cell(
+    model: str, scenario: str, best: Prediction, releases: dict[str, Prediction], label: str = ""
+) -> PlannedCell:
     return PlannedCell(
         model=model,
         scenario=scenario,
@@ -122,6 +130,7 @@ def _cell(model: str, scenario: str, best: Prediction, releases: dict[str, Predi
         reason=best.reason,
         gpu_count=best.gpu_count,
         releases=releases,
+        label=label,
     )
 
 
@@ -158,7 +167,7 @@ def _heading(plan: Plan) -> str:
 
 def _rows(plan: Plan, releases: list[str]) -> Iterator[tuple[list[str], list[str]]]:
     """One row for the scenarios of a model that get the same answers."""
-    for model, cells in groupby(plan.cells, key=lambda cell: cell.model):
+    for model, cells in groupby(plan.cells, key=lambda cell: f"{cell.model} {cell.label}".strip()):
         groups: dict[tuple[str, ...], list[PlannedCell]] = {}
         for cell in cells:
             signs = (_SIGNS[cell.releases[release].prediction] for release in releases)

@@ -8,11 +8,15 @@ from pathlib import Path
 
 from mlconform.cli.output import add_json_flag, print_json, wants_color
 from mlconform.errors import InputError
+from mlconform.flag_values import age, slowdown
 from mlconform.journal import REPORT_NAME
 from mlconform.records import Report
 from mlconform.report import Comparison, exit_status, load_past, load_run, merge, print_summary, publish
 from mlconform.report.collector import collector_paused
 from mlconform.report.destination import check_destination, is_in_place
+from mlconform.report.disagreements import disagreements
+from mlconform.report.history import with_conditions
+from mlconform.report.identity import named
 from mlconform.report.masking import masked
 from mlconform.report.outcome import totals
 from mlconform.report.past import own_past
@@ -44,6 +48,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="exit as pytest would for these cells, and not 0 on a failure"
     )
+    parser.add_argument(
+        "--max-age",
+        metavar="TIME",
+        type=age,
+        help="a result this much older than the newest run is absent (default: 36h, for listed hosts)",
+    )
+    parser.add_argument(
+        "--max-slowdown",
+        metavar="FACTOR",
+        type=slowdown,
+        help="a cell this many times slower than usual has regressed (default: as the runs had it)",
+    )
     add_json_flag(parser)
 
 
@@ -54,16 +70,22 @@ def run(args: argparse.Namespace) -> int:
     runs = _runs(args.runs, out_dir, may_be_none=bool(expected))
     in_place = is_in_place(runs, out_dir) and expected is None
     if not in_place:
-        check_destination(out_dir, [*runs, *(path for path in args.baseline if find_runs(path) == [path])])
+        check_destination(
+            out_dir, [*runs, *(path for path in args.baseline if find_runs(path, []) == [path])]
+        )
     # Read before anything is written, so that a bad baseline leaves --out as it was.
     past = load_past(args.baseline, exclude=[*runs, out_dir]) if args.baseline else own_past(runs)
     try:
-        report = load_run(runs[0]) if in_place else merge(runs, out_dir, expected=expected)
+        report = (
+            load_run(runs[0]) if in_place else merge(runs, out_dir, expected=expected, max_age=args.max_age)
+        )
+        report.run.max_slowdown = args.max_slowdown or report.run.max_slowdown
+        history = with_conditions(past.history, report.cells) if not args.baseline else past.history
         report.run.warnings = list(dict.fromkeys([*report.run.warnings, *past.warnings]))
         if in_place and not report.run.finished:
             _mask_what_a_kill_left(out_dir, report)
         keep = in_place and record_of(runs[0]).name == REPORT_NAME
-        comparison = publish(report, out_dir, baseline=past.baseline, history=past.history, keep_record=keep)
+        comparison = publish(report, out_dir, baseline=past.baseline, history=history, keep_record=keep)
     except OSError as error:
         raise InputError(f"{out_dir} cannot be written: {error.strerror}. Give another --out.") from None
 
@@ -111,6 +133,10 @@ def _as_json(report: Report, out_dir: Path, comparison: Comparison | None) -> di
         "out": str(out_dir),
         "totals": totals(report.cells),
         "comparison": comparison.as_json() if comparison else None,
+        "disagreements": [
+            {**named(found.cell), "gpu_uuids": found.cell.gpu_uuids, "note": str(found)}
+            for found in disagreements(report.cells)
+        ],
         "run": report.run,
         "cells": report.cells,
     }

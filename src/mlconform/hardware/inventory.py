@@ -26,18 +26,23 @@ class Inventory(Struct, frozen=True, kw_only=True):
     driver: str | None = None
     cuda: str | None = None  # The newest CUDA version that the driver supports.
     problem: str | None = None  # Why no GPU can be used although there should be some.
+    mask: str | None = None  # CUDA_VISIBLE_DEVICES. Empty for each way of saying "no GPU".
 
 
 def discover() -> Inventory:
     """Leaves NVML initialised, for the health checks."""
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
+    plain_mask = mask and ("" if mask.strip().lower() in _NO_GPU else mask.replace(" ", ""))
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
         no_library = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
         if no_library and not any(node.exists() for node in _DEVICE_NODES):
-            return Inventory()
-        return Inventory(problem=f"The NVIDIA driver is installed but does not work. NVML says: {error}")
+            return Inventory(mask=plain_mask)
+        return Inventory(
+            problem=f"The NVIDIA driver is installed but does not work. NVML says: {error}", mask=plain_mask
+        )
 
     devices: list[Device] = []
     unreachable: dict[int, str] = {}
@@ -47,14 +52,13 @@ def discover() -> Inventory:
         except (pynvml.NVMLError, GpuLost) as error:
             unreachable[index] = f"GPU {index} cannot be used: {error}"
 
-    mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = devices
     problem = None
     if mask is not None:
         entries = [entry.strip() for entry in mask.split(",")]
         visible = _visible(devices, entries, unreachable)
         unreachable = {index: cause for index, cause in unreachable.items() if str(index) in entries}
-        if count and not visible and not unreachable and mask.strip().lower() not in _NO_GPU:
+        if count and not visible and not unreachable and plain_mask:
             problem = f"CUDA_VISIBLE_DEVICES is '{mask}', which names no working GPU of this host"
     cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion) or ask(pynvml.nvmlSystemGetCudaDriverVersion_v2)
     return Inventory(
@@ -64,6 +68,7 @@ def discover() -> Inventory:
         driver=ask(pynvml.nvmlSystemGetDriverVersion),
         cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
         problem=problem,
+        mask=plain_mask,
     )
 
 

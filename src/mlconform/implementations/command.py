@@ -123,7 +123,9 @@ class CommandHarness(Implementation[CommandSettings]):
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:
         needed = self.settings.gpu_count
         if scenario not in self._models[model].scenarios:
-            return Prediction("unsupported", f"MLPerf has no {scenario} scenario for {model}", needed)
+            return Prediction(
+                "unsupported", f"MLPerf has no {scenario} scenario for {model}", needed, not_offered=True
+            )
         if needed > available:
             return Prediction(
                 "unsupported", f"needs {needed} GPUs; there is {available} x {gpu.name}", needed
@@ -163,6 +165,9 @@ class CommandHarness(Implementation[CommandSettings]):
 
     def default_batch_size(self, cell: Cell) -> int | None:
         return self._batch_size
+
+    def chosen_batch_size(self, cell: Cell) -> int | None:
+        return cell.batch_size or self._batch_size
 
     def server_qps(self, cell: Cell) -> float:
         return self.settings.server_qps

@@ -6,7 +6,7 @@ kind can pass a cell by itself.
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar, final
 
@@ -69,6 +69,30 @@ class ProofTerms:
     # Why the accuracy stage takes its answers from a performance run, and not from LoadGen's accuracy mode.
     accuracy_mode_avoided: str = ""
     known_faults: Sequence[KnownFault] = ()
+    # What else the right answers depend on. Two cells' answers are compared only where this is equal.
+    answers_depend_on: str = ""
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Which of its entry's variants an implementation is."""
+
+    values: Mapping[str, str] = field(default_factory=dict)  # By each key that varies, as reports show them.
+    matrix_label: str = ""  # For ids: the keys of the entry's `matrix`.
+    flag_labels: Mapping[str, str] = field(default_factory=dict)  # And those that only a flag lists.
+
+    @property
+    def label(self) -> str:
+        return "-".join(filter(None, [self.matrix_label, *self.flag_labels.values()]))
+
+    def for_cell(self, cell: Cell) -> "Variation":
+        """A list of batch sizes makes no variants of a cell that takes none."""
+        if cell.batch_size or "batch_size" not in self.flag_labels:
+            return self
+        values, labels = (
+            {k: v for k, v in d.items() if k != "batch_size"} for d in (self.values, self.flag_labels)
+        )
+        return Variation(values, self.matrix_label, labels)
 
 
 class Implementation(ABC, Generic[Settings]):
@@ -78,6 +102,10 @@ class Implementation(ABC, Generic[Settings]):
     settings_type: ClassVar[type]  # A msgspec Struct with the keys of `[impl.NAME]`, less `kind`.
     needs_gpu: bool = False
     engine_has_batch_size: ClassVar[bool] = True  # If not, one engine serves every batch size.
+    takes_precision: ClassVar[bool] = False  # Whether a list in --precision makes variants of it.
+    # The runner sets these, once it is made.
+    variation = Variation()
+    entry_checksum = ""
 
     def __init__(self, name: str, settings: Settings, options: RunOptions, folder: Path) -> None:
         """`folder` is the lab file's, or the working folder. Bad settings raise `InputError`."""
@@ -138,6 +166,22 @@ class Implementation(ABC, Generic[Settings]):
         takes_batch = self.options.batch_size and self.default_batch_size(cell)
         return replace(cell, batch_size=self.options.batch_size) if takes_batch else cell
 
+    def chosen_batch_size(self, cell: Cell) -> int | None:
+        """The one that the user asked for, by a flag or a key. It is part of the cell's identity."""
+        return cell.batch_size
+
+    @final
+    def cell_id(self, cell: Cell, card: int | None = None) -> str:
+        place = cell.gpu.slug if card is None else f"{cell.gpu.slug}.{card}"
+        parts = (self.name, cell.model, cell.scenario, place, self.variation.for_cell(cell).label)
+        return "-".join(filter(None, parts))
+
+    @property
+    def full_name(self) -> str:
+        """Variants of a `matrix` may differ in their image or checkout, so each has versions of its own."""
+        label = self.variation.matrix_label
+        return f"{self.name}[{label}]" if label else self.name
+
     def default_queries(self, cell: Cell) -> int:
         """How many queries to run when --queries does not say."""
         return DEFAULT_QUERIES
@@ -184,4 +228,7 @@ class Implementation(ABC, Generic[Settings]):
         raise StageFailure(f"{self.name} has no probes", category="bad-config")
 
     def close(self) -> None:
-        """Frees what was kept between cells, such as a container. Must end in a bounded time."""
+        """Frees what was kept between cells, such as a container. Must end in a bounded time.
+
+        More cells may follow, where another variant has had a turn.
+        """

@@ -38,15 +38,19 @@ def create(
 ) -> Implementation[Any]:
     """The implementation that a lab file's table describes. `where` names the table in errors."""
     settings = {key: value for key, value in table.items() if key.lower() != "kind"}
-    kind = next((value for key, value in table.items() if key.lower() == "kind"), None)
-    if not isinstance(kind, str):
-        raise InputError(f'{where}: `kind` is missing. Add a line such as kind = "nvidia" or "command".')
-    kind_class = _load(kind.strip().lower(), where)
+    kind_class = class_of(table, where)
     parsed: object = parse_table(settings, kind_class.settings_type, where=where, folder=folder)
     try:
         return kind_class(name, parsed, options, folder)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+def class_of(table: Mapping[str, Any], where: str) -> type[Implementation[Any]]:
+    kind = next((value for key, value in table.items() if key.lower() == "kind"), None)
+    if not isinstance(kind, str):
+        raise InputError(f'{where}: `kind` is missing. Add a line such as kind = "nvidia" or "command".')
+    return _load(kind.strip().lower(), where)
 
 
 def _load(kind: str, where: str) -> type[Implementation[Any]]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from mlconform.records import Category, CellRecord
+from mlconform.records import Category, CellRecord, variant_of
 
 
 class KnownFailure(Struct, kw_only=True):
@@ -17,6 +17,7 @@ class KnownFailure(Struct, kw_only=True):
     model: str = "*"
     scenario: str = "*"
     gpu: str = "*"
+    variant: dict[str, str | int] = {}  # Patterns too, by key: {precision = "bf16", batch_size = 256}.
     reason: Annotated[str, Meta(pattern=r"\S")]
     category: Category | None = None
     expires: datetime.date | None = None  # The last day on which it holds.
@@ -25,6 +26,13 @@ class KnownFailure(Struct, kw_only=True):
         return f"known failure {self.impl}/{self.model}/{self.scenario}/{self.gpu} ({self.reason})"
 
     def covers(self, cell: CellRecord) -> bool:
+        values = variant_of(cell)
+        return self.covers_place(cell) and all(
+            fnmatchcase(values.get(key.lower().replace("-", "_"), "").lower(), str(pattern).lower())
+            for key, pattern in self.variant.items()
+        )
+
+    def covers_place(self, cell: CellRecord) -> bool:
         return all(
             fnmatchcase(getattr(cell, key).lower(), getattr(self, key).lower())
             for key in ("impl", "model", "scenario", "gpu")
@@ -46,6 +54,6 @@ def stale_entries(
     for entry in entries:
         if entry.has_expired(today):
             warnings.append(f"The {entry} expired on {entry.expires} and no longer applies.")
-        elif not any(entry.covers(cell) for cell in cells):
+        elif not any(entry.covers_place(cell) for cell in cells):
             warnings.append(f"The {entry} matches no cell.")
     return warnings

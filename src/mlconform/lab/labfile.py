@@ -1,6 +1,7 @@
 """The lab file: implementations, hosts, known failures and extra signatures."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from mlconform.implementations import registry
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.hosts import Host, SlurmSettings
 from mlconform.lab.known_failures import KnownFailure
+from mlconform.lab.variants import expand
 from mlconform.options import RunOptions
 from mlconform.validation import parse_table
 
@@ -42,11 +44,14 @@ class Lab:
         return next((entry.gpus for name, entry in self.hosts.items() if name.lower() == host.lower()), [])
 
     def implementations(self, names: list[str], options: RunOptions) -> list[Implementation[Any]]:
-        """Those named, each a kind or an entry. With no names: the lab file's, else `builtin`."""
+        """Those named, each a kind or an entry. With no names: the lab file's, else `builtin`.
+
+        An entry with variants gives one for each, under the same name.
+        """
         if not names:
             names = ["nvidia"] if options.checkout and not self.impl_tables else list(self.impl_tables)
         chosen = dict.fromkeys(entry for name in names or ["builtin"] for entry in self._entries_for(name))
-        return [self._create(name, options) for name in chosen]
+        return [impl for name in chosen for impl in self._create(name, options)]
 
     def _entries_for(self, name: str) -> list[str]:
         wanted = name.lower()
@@ -58,11 +63,11 @@ class Lab:
             raise InputError(f"--impl: '{name}' is no kind, nor in the lab file. {suggest(name, choices)}")
         return entries or [wanted]
 
-    def _create(self, name: str, options: RunOptions) -> Implementation[Any]:
+    def _create(self, name: str, options: RunOptions) -> Iterator[Implementation[Any]]:
         if self.path is None or name not in self.impl_tables:
-            return registry.create(name, {"kind": name}, options, where=f"--impl={name}", folder=Path.cwd())
+            return expand(name, {"kind": name}, options, where=f"--impl={name}", folder=Path.cwd())
         where = f"{self.path} [impl.{name}]"
-        return registry.create(name, self.impl_tables[name], options, where=where, folder=self.path.parent)
+        return expand(name, self.impl_tables[name], options, where=where, folder=self.path.parent)
 
 
 def default_lab_file(folder: Path = Path()) -> Path | None:

@@ -1,7 +1,7 @@
 """The figures of a LoadGen run that reports show, with their units."""
 
 from mlconform.loadgen.logs import Detail
-from mlconform.records import Metric
+from mlconform.records import MEAN_LATENCY, Metric
 
 _NS_PER_MS = 1e6
 
@@ -14,7 +14,7 @@ _RATES = (
     ("result_completed_tokens_per_second", "Completed token rate", "tokens/s"),
 )
 _LATENCIES = (
-    ("result_mean_latency_ns", "Mean latency"),
+    ("result_mean_latency_ns", MEAN_LATENCY),
     ("result_90.00_percentile_latency_ns", "90th percentile latency"),
     ("result_99.00_percentile_latency_ns", "99th percentile latency"),
     ("result_99.00_percentile_per_query_latency_ns", "99th percentile query latency"),

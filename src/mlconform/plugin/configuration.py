@@ -17,11 +17,12 @@ from mlconform.hardware.inventory import discover
 from mlconform.journal import Journal
 from mlconform.lab.engine_cache import DEFAULT_LIMIT_GIB, default_cache_dir
 from mlconform.lab.labfile import default_lab_file
-from mlconform.options import RunOptions
+from mlconform.options import from_flags
 from mlconform.plugin import flags
 from mlconform.records import CellRecord, Report
 from mlconform.redaction import redact
 from mlconform.resources import data_root
+from mlconform.runner import odd_cards
 from mlconform.runner.folder import new_run_id
 from mlconform.runner.host_record import default_host_name
 from mlconform.runner.request import Request
@@ -111,10 +112,11 @@ def make_request(config: pytest.Config) -> Request:
         started=time.time(),
         host=values.get("host_name") or default_host_name(),
         inventory=discover(),
-        options=_run_options(values),
+        options=from_flags(values | {"weights": by_model(values.get("weights", []))}),
         lab_file=lab_file,
         impls=flags.split_names(values.get("impl", [])),
         gpus=flags.split_names(values.get("gpu", [])),
+        variants=flags.split_names(values.get("variant", [])),
         each_gpu=values.get("each_gpu", False),
         engine_cache=Path(values.get("engine_cache") or default_cache_dir()).resolve(),
         engine_cache_limit_gib=values.get("engine_cache_limit", DEFAULT_LIMIT_GIB),
@@ -142,12 +144,6 @@ def _decode_path(_: type, text: str) -> Path:
     return Path(text)
 
 
-def _run_options(values: dict[str, Any]) -> RunOptions:
-    fields = {name: value for name, value in values.items() if name in RunOptions.__struct_fields__}
-    fields["weights"] = by_model(values.get("weights", []))
-    return msgspec.convert(fields, RunOptions, dec_hook=_decode_path)
-
-
 def _earlier_run(given: dict[str, Any]) -> tuple[Report | None, dict[str, CellRecord] | None]:
     """The run that --resume or --rerun-failed names, and the cells of it that are to run."""
     if "resume" in given:
@@ -173,7 +169,7 @@ def _earlier_run(given: dict[str, Any]) -> tuple[Report | None, dict[str, CellRe
     cells = [cell for cell in report.cells if cell.host == host]
     again = [cell for cell in cells if cell.status in statuses]
     if "rerun_failed" in given:
-        again += answers.witnesses(cells)
+        again += [*answers.witnesses(cells), *odd_cards.witnesses(cells)]
     return report, {cell.id: cell for cell in again}
 
 

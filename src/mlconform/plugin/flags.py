@@ -5,7 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mlconform.flag_values import absolute_path, choice, comma_list, duration, number, seconds, weights
+from mlconform.flag_values import (
+    absolute_path,
+    choice,
+    comma_list,
+    duration,
+    number,
+    one_or_more,
+    seconds,
+    slowdown,
+    weights,
+)
 from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES
 from mlconform.options import EngineFormat, Precision, Size
 
@@ -57,20 +67,23 @@ FLAGS = (
         names,
         True,
     ),
+    Flag("variant", "of an entry's matrix, only these, as ids end", "LABEL[,LABEL]", names, True),
     Flag("lab", "the lab file (default: lab.toml, here or above in the project)", "FILE", path),
     Flag("suites", "mlconform run: your own tests (default: suites, here or by the lab file)", "DIR", path),
     Flag("checkout", "nvidia: the closed/NVIDIA folder; reference: mlcommons/inference", "DIR", path),
     Flag("scratch", "nvidia: MLPERF_SCRATCH_PATH", "DIR", path),
     Flag("auto-config", "nvidia: generate a system and a config where you have none"),
     Flag("size", "builtin, reference: full (default on a GPU) or tiny (on a CPU)", "SIZE", choice(Size)),
-    Flag("precision", "builtin, reference: fp32, fp16 or bf16", "TYPE", choice(Precision)),
+    Flag(
+        "precision", "builtin, reference: fp32, fp16 or bf16", "TYPE[,TYPE]", one_or_more(choice(Precision))
+    ),
     Flag("engine", "builtin: export (default) or aoti", "FORMAT", choice(EngineFormat)),
     Flag("weights", "builtin, reference: a real checkpoint", "MODEL=FOLDER_OR_HUB_ID", weights, True),
     Flag("queries", f"per LoadGen run (default: {DEFAULT_QUERIES})", "N", number(int, 1, MOST_QUERIES)),
     Flag("strict-latency", "run enough queries for LoadGen to say VALID, and require it"),
     Flag("full-accuracy", "all but builtin: also score the whole data set"),
     Flag("compliance", "add small-run versions of MLPerf's TEST01 and TEST04"),
-    Flag("batch-size", "for implementations that take one", "N", number(int, 1, 2**31)),
+    Flag("batch-size", "for implementations that take one", "N[,N]", one_or_more(number(int, 1, 2**31))),
     Flag("fit-batch", "after a gpu-memory failure, halve the batch until the cell passes"),
     Flag("force", "run what a gate would skip"),
     Flag("checksums", "have preflight read model files whole"),
@@ -85,6 +98,7 @@ FLAGS = (
     Flag("host-name", "this host's name in reports", "NAME", names),
     Flag("report-dir", "this run's folder (default: a new one in reports/)", "DIR", path, kept=False),
     Flag("baseline", "compare with this earlier run", "RUN", real_path, repeatable=True),
+    Flag("max-slowdown", "a cell this many times slower than usual has regressed", "FACTOR", slowdown),
     Flag("resume", "finish an interrupted run, in its own folder", "RUN", path, kept=False),
     Flag("rerun-failed", "run again the cells of RUN that did not pass", "RUN", path, kept=False),
     Flag("time-budget", "stop starting cells in time to report, e.g. 8h", "TIME", duration, kept=False),

@@ -153,15 +153,19 @@ class Recording:
             return
         self._checks |= {test: Check(id=test, status="not-run") for test in selection.checks.get(None, ())}
         try:
-            self._run = Run(self._request, self._lab, self._plan, selection.stages, selection.checks)
+            self._run = Run(
+                self._request, self._lab, self._plan, selection.stages, selection.checks, self._past
+            )
         except InputError as error:
             raise pytest.UsageError(str(error)) from None
         running = (self._plan.cells[cell_id] for cell_id in selection.stages)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")
-        for impl in dict.fromkeys(planned.impl for planned in running if terminal and not planned.settled):
-            for effect in impl.side_effects():
-                assert terminal
-                terminal.write_line(f"{impl.name}: {effect}", yellow=True)
+        impls = dict.fromkeys(planned.impl for planned in running if terminal and not planned.settled)
+        for line in dict.fromkeys(
+            f"{impl.name}: {effect}" for impl in impls for effect in impl.side_effects()
+        ):
+            assert terminal
+            terminal.write_line(line, yellow=True)
 
     def _publish(self, report: Report) -> None:
         report.run.warnings += self._past.warnings

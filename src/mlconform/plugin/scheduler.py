@@ -168,4 +168,7 @@ def _unit_for(planned: PlannedCell) -> _Unit:
             claims.append(_Claim(devices[0].uuid, planned.cell.gpu_count, len(devices)))
         if resource := planned.impl.exclusive_resource():
             claims.append(_Claim(resource, 1, 1))
-    return _Unit(tuple(claims), (planned.impl.name, planned.cell.model, planned.cell.gpu.slug))
+    return _Unit(
+        tuple(claims),
+        (planned.impl.name, planned.impl.variation.label, planned.cell.model, planned.cell.gpu.slug),
+    )

@@ -44,11 +44,13 @@ def survey(
         refusals += [(cell.model, _refusal(impl, cell, prediction)) for cell, prediction in gated.items()]
         runnable |= {cell.model for cell in predicted if cell not in gated}
         findings += check_cells(impl, cells, host, on_progress=on_progress)
-        checked += [_cell_id(impl, cell) for cell in cells]
-        skipped += [_cell_id(impl, cell) for cell in gated]
+        checked += [impl.cell_id(cell) for cell in cells]
+        skipped += [impl.cell_id(cell) for cell in gated]
     # A skip is no fault, unless the model was asked for and can run nowhere, or nothing at all can run.
     refused = [finding for model, finding in refusals if (models or not runnable) and model not in runnable]
-    return Survey(without_repeats([*refused, *findings]), checked, skipped)
+    return Survey(
+        without_repeats([*refused, *findings]), *(list(dict.fromkeys(ids)) for ids in (checked, skipped))
+    )
 
 
 def _cells(
@@ -95,7 +97,7 @@ def _check_choice(
     impls: Sequence[Implementation[Any]], models: Sequence[str], scenarios: Sequence[str]
 ) -> Iterator[Finding]:
     """Finding nothing wrong with no cells at all would be a false green."""
-    names = ", ".join(impl.name for impl in impls)
+    names = ", ".join(dict.fromkeys(impl.name for impl in impls))
     for model in [[model] for model in models] or [[]]:
         if not any(_chosen(impl, model, scenarios) for impl in impls):
             what = " ".join([*model, *([" or ".join(scenarios)] if scenarios else [])])
@@ -120,7 +122,3 @@ def _gate_category(reason: str) -> Category:
     if "of memory" in reason:
         return "host-memory" if "this host has" in reason else "gpu-memory"
     return "bad-config"
-
-
-def _cell_id(impl: Implementation[Any], cell: Cell) -> str:
-    return f"{impl.name}-{cell.model}-{cell.scenario}-{cell.gpu.slug}"

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from mlconform.errors import InputError
 from mlconform.records import CellRecord, Gpu, RunInfo
-from mlconform.report.identity import NEVER_REPORTED
+from mlconform.report.identity import ANY, NEVER_REPORTED
 
-_ANYTHING = ("(any)", "(any)", "(any)")
+MOST_ABSENT_CELLS = 30_000
 
 
 def never_reported(run: RunInfo, cells: Sequence[CellRecord]) -> list[CellRecord]:
@@ -16,14 +17,22 @@ def never_reported(run: RunInfo, cells: Sequence[CellRecord]) -> list[CellRecord
         reported[cell.host.lower()].add(cell.gpu)
     heard_from = set(reported) | {host.name.lower() for host in run.hosts}
     devices = {device.gpu.slug: device.gpu for host in run.hosts for device in host.gpus}
-    rows = dict.fromkeys((cell.impl, cell.model, cell.scenario) for cell in cells) or [_ANYTHING]
+    offered = (cell for cell in cells if not cell.not_offered and cell.impl != ANY)
+    rows = dict.fromkeys((cell.impl, cell.model, cell.scenario) for cell in offered) or [(ANY, ANY, ANY)]
+    silent = {host: _silent(gpus, reported[host.lower()], devices) for host, gpus in run.expected.items()}
+    if (count := sum(map(len, silent.values()))) * len(rows) > MOST_ABSENT_CELLS:
+        raise InputError(
+            f"{count:,} GPUs of the lab file never reported. With {len(rows):,} rows each, that is over the "
+            f"limit of {MOST_ABSENT_CELLS:,} absent cells in a report. Check that all the hosts' runs were "
+            "given, or report on part of the lab with a lab file that lists fewer hosts."
+        )
     absent = []
-    for host, gpus in run.expected.items():
+    for host, gpus in silent.items():
         if host.lower() in heard_from:
             reason, fix = "{host} reported no cell on its {gpu}.", "Check the GPU, and the --gpu of its run."
         else:
             reason, fix = "{host} never reported.", "Check that the host is up and that its job ran."
-        for gpu in _silent(gpus, reported[host.lower()], devices):
+        for gpu in gpus:
             absent += [
                 CellRecord(
                     impl=impl,
@@ -41,9 +50,20 @@ def never_reported(run: RunInfo, cells: Sequence[CellRecord]) -> list[CellRecord
     return absent
 
 
+def as_absent(cell: CellRecord, reason: str, fix: str) -> CellRecord:
+    """The same cell, with nothing left of its result."""
+    kept = ("impl", "model", "scenario", "gpu", "host", "id", "label", "card", "gpu_uuids", "rerun")
+    return CellRecord(
+        **{name: getattr(cell, name) for name in (*kept, "variant", "conditions", "batch_size")},
+        status="absent",
+        reason=reason,
+        fix=fix,
+    )
+
+
 def _silent(expected: Sequence[str], reported: Collection[str], devices: dict[str, Gpu]) -> list[str]:
     if not expected:
-        return [] if reported else [_ANYTHING[0]]
+        return [] if reported else [ANY]
     if not (unmatched := [spelling for spelling in expected if spelling not in reported]):
         return []
     # A lab file may say "RTX 4090" for rtx4090, or a100 for an a100-80gb. Only the catalog can tell.

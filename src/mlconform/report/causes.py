@@ -12,6 +12,10 @@ from mlconform.report.outcome import FAILED, failed_stage, worst_first
 _HOST_WIDE = ("disk-space", "driver")
 # What differs between two tellings of one cause. A name such as "libcudnn8" is not a number.
 _PARTICULARS = re.compile(r"(?<![\w.])(?:0x[0-9a-f]+|\d[\d.,]*)")
+# What differs between two nights as well: a run's folder, ids, and which cell built a shared engine.
+_OF_ONE_RUN = re.compile(
+    r"^Its engine failed to build in \S+: |\S*/|\b(?=[a-f]*\d)[0-9a-f]{6,}\b|\btmp\w{8}\b|\[[-\d., e+]*\]"
+)
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Cause:
     reason: str
     fix: str
     cells: list[CellRecord] = field(default_factory=list)  # The first is the one that `reason` is from.
+    key: tuple[str, ...] = ()  # What its cells have in common.
 
     @property
     def title(self) -> str:
@@ -56,14 +61,14 @@ def root_failures(cells: Sequence[CellRecord]) -> list[Failure]:
 
 
 def by_cause(cells: Sequence[CellRecord]) -> list[Cause]:
-    """Every cell but the plain passes, the worst and widest cause first."""
+    """Every cell but the plain passes and those not offered, the worst and widest cause first."""
     causes: dict[tuple[str, ...], Cause] = {}
     others = (Failure(cell) for cell in cells if _is_skipped_or_surprising(cell))
     for failure in (*root_failures(cells), *others):
         cell = failure.cell
         key = (cell.status, cell.category, cell.known_failure, _gist(cell))
         if key not in causes:
-            causes[key] = Cause(explanation(cell), remedy(cell))
+            causes[key] = Cause(explanation(cell), remedy(cell), key=key)
         causes[key].cells += [cell, *failure.dependents]
     return sorted(causes.values(), key=lambda cause: (worst_first(cause.cells[0]), -len(cause.cells)))
 
@@ -72,8 +77,17 @@ def with_status(causes: Iterable[Cause], status: str) -> list[Cause]:
     return [cause for cause in causes if cause.cells[0].status == status]
 
 
+def fail_alike(one: CellRecord, other: CellRecord) -> bool:
+    """Whether two nights' failures of a cell have the same cause."""
+    if (one.category, _stage_name(one)) != (other.category, _stage_name(other)):
+        return False
+    first, second = (_PARTICULARS.sub("#", _OF_ONE_RUN.sub("", explanation(cell))) for cell in (one, other))
+    return first == second
+
+
 def _is_skipped_or_surprising(cell: CellRecord) -> bool:
-    return cell.status not in FAILED and (cell.status != "pass" or cell.unexpected_pass)
+    is_plain_pass = cell.status == "pass" and not cell.unexpected_pass
+    return cell.status not in FAILED and not is_plain_pass and not cell.not_offered
 
 
 def _gist(cell: CellRecord) -> str:

@@ -1,14 +1,32 @@
 """What changed between two runs: in the cells, and in what they ran on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mlconform.records import CellRecord, HostRecord, Report, failed_checks
-from mlconform.report.history import Night, points_of
-from mlconform.report.identity import key_of, may_share_a_card
+from mlconform.answers import digests
+from mlconform.records import CellRecord, HostRecord, Report, failed_checks, variant_of
+from mlconform.report import environment, onsets, speed
+from mlconform.report.causes import fail_alike
+from mlconform.report.history import (
+    Night,
+    Onset,
+    Point,
+    ending_with,
+    is_unsteady,
+    night_of,
+    point_of,
+    points_of,
+)
+from mlconform.report.identity import key_text, may_share_a_card, named
+from mlconform.report.matching import has_regressed, match
+from mlconform.report.notes import explanation
 from mlconform.report.outcome import FAILED, MISSING, RAN, failed_stage, is_partial, worst_first
-from mlconform.report.text import cards, pairs, when
+from mlconform.report.text import pairs, shortened, when
+from mlconform.report.vanished import VANISHED, with_vanished_gpus
+
+_LONGEST_CAUSE = 200
+_OPTIONAL_STAGES = ("answers", "accuracy", "compliance")
 
 
 @dataclass(frozen=True)
@@ -19,6 +37,8 @@ class Change:
     note: str = ""  # How the two records differ, if they are not of exactly the same cell.
 
     def __str__(self) -> str:
+        if self.before == self.after and self.note:
+            return self.note
         if self.before and self.after:
             text = f"{self.before} to {self.after}"
         else:
@@ -34,7 +54,7 @@ class EnvironmentChange:
     hosts: list[str]
 
     def __str__(self) -> str:
-        return f"{self.name} {self.before or 'none'} to {self.after or 'none'}"
+        return environment.describe(self.name, self.before, self.after)
 
 
 @dataclass(frozen=True)
@@ -42,16 +62,17 @@ class Comparison:
     baseline_started: str
     regressed: list[Change] = field(default_factory=list)
     fixed: list[Change] = field(default_factory=list)
-    changed: list[Change] = field(default_factory=list)  # Any other change of status.
+    changed: list[Change] = field(default_factory=list)  # Any other change of status, or of cause.
     new: list[Change] = field(default_factory=list)
     no_longer_run: list[Change] = field(default_factory=list)
     environment: list[EnvironmentChange] = field(default_factory=list)
-    flaky: list[CellRecord] = field(default_factory=list)  # By their history, where there is one.
+    flaky: list[CellRecord] = field(default_factory=list)  # By a retry, or by their history.
+    slower: list[Change] = field(default_factory=list)  # Those past --max-slowdown have also regressed.
+    other_answers: list[Change] = field(default_factory=list)
+    failing: list[Change] = field(default_factory=list)  # Every failure, with a note of since when.
+    onsets: dict[str, Onset] = field(default_factory=dict)  # Of those, by `key_text`.
 
     def as_json(self) -> dict[str, object]:
-        def named(cell: CellRecord) -> dict[str, object]:
-            return {**key_of(cell)._asdict(), "variant": cell.variant}
-
         return {
             "baseline_started": self.baseline_started,
             **{
@@ -64,16 +85,36 @@ class Comparison:
                     }
                     for change in getattr(self, kind)
                 ]
-                for kind in ("regressed", "fixed", "changed", "new", "no_longer_run")
+                for kind in (
+                    "regressed",
+                    "fixed",
+                    "changed",
+                    "new",
+                    "no_longer_run",
+                    "slower",
+                    "other_answers",
+                )
             },
+            "failing": [
+                {
+                    **named(change.cell),
+                    "since": (onset := self.onsets[key_text(change.cell)]).started,
+                    "changes": onset.changes,
+                    "note": change.note,
+                }
+                for change in self.failing
+            ],
             "flaky": [named(cell) for cell in self.flaky],
             "environment": self.environment,
         }
 
     def groups(self) -> dict[str, list[Change]]:
         """The lists that are not empty, by their titles."""
+        regressed = {id(change) for change in self.regressed}
         groups = {
             "regressed": self.regressed,
+            "slower": [change for change in self.slower if id(change) not in regressed],
+            "other answers": self.other_answers,
             "fixed": self.fixed,
             "no longer run": self.no_longer_run,
             "changed": self.changed,
@@ -82,34 +123,84 @@ class Comparison:
         return {title: changes for title, changes in groups.items() if changes}
 
     def __str__(self) -> str:
-        counts = (f"{len(changes):,} {title}" for title, changes in self.groups().items())
+        counts = (counted_as(title, len(changes)) for title, changes in self.groups().items())
         return ", ".join(counts) or "no cell changed"
 
 
+def counted_as(title: str, count: int) -> str:
+    return f"{count:,} {'with ' if title == 'other answers' else ''}{title}"
+
+
 def compare(report: Report, baseline: Report, history: Sequence[Night] = ()) -> Comparison:
-    """`history` speaks for the cells of which the baseline has no result."""
-    comparison = Comparison(baseline.run.started)
-    matched, gone, new = _match(baseline.cells, report.cells)
-    for before, after in matched:
-        if _regressed(before, after):
-            comparison.regressed.append(_change(before, after))
-        elif before.status in MISSING and (earlier := _broken_since(after, history)):
-            comparison.regressed.append(earlier)
-        elif _fixed(before, after):
-            comparison.fixed.append(_change(before, after))
-        elif before.status != after.status:
-            comparison.changed.append(_change(before, after))
+    """`history` is the nights before the baseline."""
+    earlier = [*history, night_of(baseline)]
+    report = with_vanished_gpus(report, baseline, hosts_known_from(earlier))
+    return compare_nights(report, baseline, ending_with(night_of(report), earlier))
+
+
+def hosts_known_from(nights: Sequence[Night]) -> dict[str, HostRecord]:
+    return environment.last_known(host for night in nights for host in night.hosts)
+
+
+def compare_nights(report: Report, baseline: Report, nights: Sequence[Night]) -> Comparison:
+    """`nights` ends with the report's own. The others speak for cells of which the baseline has no result."""
+    comparison, earlier = Comparison(baseline.run.started), nights[:-1]
+    matched, gone, new = match(baseline.cells, report.cells)
+    for old, cell in matched:
+        if has_regressed(old, cell):
+            comparison.regressed.append(_change(old, cell))
+        elif old.status in MISSING and (broken := _broken_since(cell, earlier)):
+            comparison.regressed.append(broken)
+        elif _fixed(old, cell):
+            comparison.fixed.append(_change(old, cell))
+        elif old.status != cell.status or _has_another_cause(old, cell):
+            comparison.changed.append(_change(old, cell))
     for cell in new:
-        if earlier := _broken_since(cell, history):
-            comparison.regressed.append(earlier)
+        if cell.id == VANISHED:
+            comparison.regressed.append(Change(cell, "present", cell.status, cell.reason.rstrip(".")))
+        elif broken := _broken_since(cell, earlier):
+            comparison.regressed.append(broken)
         else:
             comparison.new.append(Change(cell, None, cell.status))
-    comparison.regressed.sort(key=lambda change: worst_first(change.cell))
     comparison.no_longer_run.extend(Change(cell, cell.status, None) for cell in gone)
+    _add_trends(comparison, report, nights, {id(cell): old for old, cell in matched})
+    comparison.regressed.sort(key=lambda change: worst_first(change.cell))
     host_pairs = {(host.name, host.name): None for host in report.run.hosts}
-    host_pairs.update(((before.host, after.host), None) for before, after in matched)
-    comparison.environment.extend(_environment_changes(baseline, report, list(host_pairs)))
+    host_pairs.update(((old.host, cell.host), None) for old, cell in matched)
+    comparison.environment.extend(_environment_changes(hosts_known_from(earlier), report, list(host_pairs)))
     return comparison
+
+
+def _add_trends(
+    comparison: Comparison, report: Report, nights: Sequence[Night], partners: Mapping[int, CellRecord]
+) -> None:
+    """What only a cell's own history shows."""
+    beginnings = onsets.Onsets(nights)
+    for cell in report.cells:
+        *points, tonight = points_of(cell, nights)
+        if is_unsteady([*points, tonight]):
+            comparison.flaky.append(cell)
+        if cell.status in FAILED:
+            comparison.onsets[key_text(cell)] = onset = beginnings.of(cell)
+            comparison.failing.append(Change(cell, None, None, onsets.describe(onset, cell.host)))
+        elif cell.status == "pass":
+            old = partners.get(id(cell))
+            if old and not any(points) and variant_of(old) == variant_of(cell):  # It ran on another host.
+                points = [point_of(old)]
+            _add_speed_and_answers(comparison, cell, points, report.run.max_slowdown)
+
+
+def _add_speed_and_answers(
+    comparison: Comparison, cell: CellRecord, points: Sequence[Point | None], limit: float | None
+) -> None:
+    if slowdowns := speed.slowdowns(cell, points, limit):
+        comparison.slower.append(change := Change(cell, "pass", "pass", "; ".join(map(str, slowdowns))))
+        if limit and any(slowdown.factor >= limit for slowdown in slowdowns):
+            comparison.regressed.append(change)
+    last = next((point.answers for point in reversed(points) if point and point.answers), None)
+    if last and cell.answers and (differ := digests.difference(cell.answers, last, same_kind_of_gpu=True)):
+        note = f"its answers differ from its last run's ({differ})"
+        comparison.other_answers.append(Change(cell, "pass", "pass", note))
 
 
 def reaches_the_failure(passed: CellRecord, failed: CellRecord) -> bool:
@@ -120,12 +211,11 @@ def reaches_the_failure(passed: CellRecord, failed: CellRecord) -> bool:
         return tests <= ran if tests else not is_partial(passed)
     if result := passed.stages.get(stage[0]):
         return result.status != "unsupported"
-    return not is_partial(passed)
+    return not is_partial(passed) and stage[0] not in _OPTIONAL_STAGES
 
 
-def _regressed(before: CellRecord, after: CellRecord) -> bool:
-    # A known failure is one that the lab has already seen and signed for.
-    return before.status == "pass" and after.status not in ("pass", "known-fail")
+def _has_another_cause(before: CellRecord, after: CellRecord) -> bool:
+    return before.status in FAILED and after.status in FAILED and not fail_alike(before, after)
 
 
 def _broken_since(cell: CellRecord, history: Sequence[Night]) -> Change | None:
@@ -152,82 +242,25 @@ def _change(before: CellRecord, after: CellRecord) -> Change:
         notes.append(f"it ran on {before.host} before")
     elif not may_share_a_card(before, after):
         notes.append("it ran on another card before")
-    if after.variant and before.variant.items() - after.variant.items():
-        notes.append(f"it had {pairs(dict(sorted(before.variant.items() - after.variant.items())))} before")
+    if (now := variant_of(after)) and (then := variant_of(before).items() - now.items()):
+        notes.append(f"it had {pairs(dict(sorted(then)))} before")
+    if _has_another_cause(before, after):
+        cause = shortened(explanation(before), _LONGEST_CAUSE).rstrip(".")
+        notes.append(f"its cause is now {after.category}, and was [{before.category}] {cause}")
     if after.status == "pass" and is_partial(after):
         notes.append(f"only {', '.join(after.stages)} ran")
     return Change(after, before.status, after.status, "; ".join(notes))
 
 
-def _match(
-    old: Sequence[CellRecord], new: Sequence[CellRecord]
-) -> tuple[list[tuple[CellRecord, CellRecord]], list[CellRecord], list[CellRecord]]:
-    """Pairs of one cell before and after, then the old and the new cells that have no partner.
-
-    A scheduler picks another node, a CI runner gets another name and a lab changes a precision, and none of
-    that may hide a regression. So what is left after exact matches is matched more loosely, but a pass
-    somewhere else is never taken for a fix.
-    """
-
-    def always(_before: CellRecord, _after: CellRecord) -> bool:
-        return True
-
-    def lost_or_back(before: CellRecord, after: CellRecord) -> bool:
-        return _regressed(before, after) or before.status in MISSING or after.status in MISSING
-
-    def no_fix(before: CellRecord, after: CellRecord) -> bool:
-        return not (before.status in FAILED and after.status == "pass")
-
-    rounds: list[tuple[Callable[[CellRecord], Hashable], Callable[[CellRecord, CellRecord], bool]]] = [
-        (lambda cell: (key_of(cell), *cell.gpu_uuids), always),
-        (key_of, always),
-        (lambda cell: key_of(cell)[:5], lost_or_back),
-        (lambda cell: key_of(cell)._replace(host="", card=None), no_fix),
-        (lambda cell: key_of(cell)[:4], _regressed),
-    ]
-    matched = []
-    old_left, new_left = list(old), list(new)
-    for key, accepts in rounds:
-        waiting: dict[Hashable, dict[str, list[CellRecord]]] = defaultdict(lambda: defaultdict(list))
-        for cell in reversed(old_left):
-            waiting[key(cell)][cell.status].append(cell)
-        taken: set[int] = set()
-        for after in new_left:
-            by_status = waiting.get(key(after), {})
-            for status in (after.status, "pass", *by_status):
-                if (candidates := by_status.get(status)) and accepts(candidates[-1], after):
-                    matched.append((candidates.pop(), after))
-                    taken.update(map(id, matched[-1]))
-                    break
-        old_left = [cell for cell in old_left if id(cell) not in taken]
-        new_left = [cell for cell in new_left if id(cell) not in taken]
-    return matched, old_left, new_left
-
-
 def _environment_changes(
-    baseline: Report, report: Report, host_pairs: Sequence[tuple[str, str]]
+    old_hosts: Mapping[str, HostRecord], report: Report, host_pairs: Sequence[tuple[str, str]]
 ) -> list[EnvironmentChange]:
-    old_hosts = {host.name: host for host in baseline.run.hosts}
     new_hosts = {host.name: host for host in report.run.hosts}
-    hosts_by_change: dict[tuple[str, str | None, str | None], dict[str, None]] = defaultdict(dict)
+    hosts_by_change: dict[environment.Difference, dict[str, None]] = defaultdict(dict)
     for old_name, new_name in host_pairs:
         if old_name != new_name:
             hosts_by_change["host", old_name, new_name][new_name] = None
         if old_name in old_hosts and new_name in new_hosts:
-            for difference in _differences(old_hosts[old_name], new_hosts[new_name]):
+            for difference in environment.differences(old_hosts[old_name], new_hosts[new_name]):
                 hosts_by_change[difference][new_name] = None
     return [EnvironmentChange(*change, list(hosts)) for change, hosts in hosts_by_change.items()]
-
-
-def _differences(old: HostRecord, new: HostRecord) -> Iterator[tuple[str, str | None, str | None]]:
-    tables = [("", old.environment, new.environment)]
-    if old.environment and new.environment:
-        tables.append(("", {"GPUs": cards(old)}, {"GPUs": cards(new)}))
-    tables += [
-        (f"{impl} ", old.implementations.get(impl, {}), now) for impl, now in new.implementations.items()
-    ]
-    for prefix, before, after in tables:
-        if before and after:  # A run that recorded nothing did not see a change.
-            for name in {**before, **after}:
-                if before.get(name) != after.get(name):
-                    yield prefix + name, before.get(name), after.get(name)

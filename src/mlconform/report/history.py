@@ -1,24 +1,43 @@
 """Each cell's results over many nights. `history.json` hands them from one night's folder to the next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from mlconform.errors import InputError
 from mlconform.files import read_text
-from mlconform.records import SCHEMA_VERSION, CellRecord, Report, Status
-from mlconform.report.identity import key_text
-from mlconform.report.outcome import RAN, worst_first
-from mlconform.report.text import timestamp
+from mlconform.records import (
+    MEAN_LATENCY,
+    SCHEMA_VERSION,
+    AnswerDigest,
+    CellRecord,
+    HostRecord,
+    Report,
+    Status,
+)
+from mlconform.report.identity import as_first_released, key_text, key_without_conditions
+from mlconform.report.outcome import FAILED, MISSING, severity, worst_first
+from mlconform.report.text import credible_timestamp, timestamp
 
 MOST_NIGHTS = 30
 LONGEST_NIGHT_SECONDS = 12 * 3600
 HISTORY_LIMIT_MIB = 256
 
 _RECENT_RESULTS = 10
+_RESULTS = ("pass", "fail", "known-fail")
+
+
+class Onset(Struct, frozen=True, array_like=True):
+    """When a cell began to fail."""
+
+    started: str
+    follows_a_pass: bool
+    changes: list[str] | None = None  # On its host, since that pass. `None` if they were not recorded.
 
 
 class Point(Struct, frozen=True, array_like=True, gc=False):
@@ -29,12 +48,22 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     figure: float | None = None  # LoadGen's first figure, only of a pass.
     unit: str = ""
     retried: bool = False
+    latency_ms: float | None = None  # The mean, of a pass in any scenario but Offline.
+    answers: AnswerDigest | None = None  # Kept only for the cell's last night that has one.
+    onset: Onset | None = None  # Of a failure. It outlasts the night that it tells of.
 
 
-class Night(Struct, frozen=True):
+class Night(Struct, frozen=True, dict=True):
     started: str
     id: str
     points: dict[str, Point]  # By `key_text`.
+    hosts: list[HostRecord] = []
+
+    @cached_property
+    def by_place(self) -> dict[str, Point]:
+        """The worst point of each row on each host's kind of GPU, whatever the card and the variant."""
+        best_first = sorted(self.points.items(), key=lambda item: severity(item[1].status), reverse=True)
+        return {_place_in(key): point for key, point in best_first}
 
 
 class History(Struct, frozen=True):
@@ -44,19 +73,36 @@ class History(Struct, frozen=True):
 
 def night_of(report: Report) -> Night:
     best_first = sorted(report.cells, key=worst_first, reverse=True)
-    return Night(report.run.started, report.run.id, {key_text(cell): _point(cell) for cell in best_first})
+    points = {key_text(cell): point_of(cell) for cell in best_first}
+    return Night(report.run.started, report.run.id, points, report.run.hosts)
+
+
+def with_conditions(nights: Iterable[Night], cells: Iterable[CellRecord]) -> list[Night]:
+    """The first release's nights have no hosts, and no conditions in their keys. They get the cells'."""
+    nights = list(nights)
+    if all(night.hosts for night in nights):
+        return nights
+    keys = {key_without_conditions(cell): key_text(cell) for cell in cells}
+    return [
+        night
+        if night.hosts
+        else replace(night, points={keys.get(key, key): point for key, point in night.points.items()})
+        for night in nights
+    ]
 
 
 def in_order(nights: Iterable[Night]) -> list[Night]:
     """Oldest first, with the runs of one night's hosts joined. Without readable times they stay as given."""
     ordered = list(nights)
-    times = {night.started: timestamp(night.started) for night in ordered}
-    if None in times.values():
+    if any(timestamp(night.started) is None for night in ordered):
         return ordered
+    # A night that a wrong clock dated ahead goes first, or it would count as the latest until its day came.
+    ordered.sort(key=lambda night: (credible_timestamp(night.started) is not None, timestamp(night.started)))
     joined: list[Night] = []
-    for night in sorted(ordered, key=lambda night: times[night.started] or 0.0):
+    for night in ordered:
         if joined and _are_one_night(joined[-1], night):
-            joined[-1] = Night(joined[-1].started, joined[-1].id, {**joined[-1].points, **night.points})
+            first = joined[-1]
+            joined[-1] = replace(first, points=first.points | night.points, hosts=first.hosts + night.hosts)
         else:
             joined.append(night)
     return joined
@@ -74,14 +120,47 @@ def ending_with(tonight: Night, earlier: Iterable[Night]) -> list[Night]:
 
 def points_of(cell: CellRecord, nights: Sequence[Night]) -> list[Point | None]:
     key = key_text(cell)
-    return [night.points.get(key) for night in nights]
+    points = [night.points.get(key) for night in nights]
+    if all(points):
+        return points
+    former_key, place = key_text(as_first_released(cell)), _place_in(key)
+
+    def nearest(night: Night) -> Point | None:
+        # A cell that never ran may not know its card or its variant, tonight or on that night.
+        point = night.points.get(former_key) or night.by_place.get(place)
+        fits = former_key in night.points or cell.status in MISSING or (point and point.status == "absent")
+        return point if fits else None
+
+    return [point or nearest(night) for point, night in zip(points, nights, strict=True)]
 
 
 def is_unsteady(points: Sequence[Point | None]) -> bool:
-    """Whether recent results flip. Breaking, staying broken and being fixed is not flaky."""
-    passes = [point.status == "pass" for point in points if point and point.status in RAN][-_RECENT_RESULTS:]
-    flips = [earlier != later for earlier, later in pairwise(passes)]
-    return sum(flips) >= 3 or any(one and following for one, following in pairwise(flips))
+    """Whether recent results flip, or needed a retry. Breaking, staying broken and being fixed is not flaky.
+
+    An `error` is the host's fault, and no result.
+    """
+    recent = [point for point in points if point and point.status in _RESULTS][-_RECENT_RESULTS:]
+    flips = [(one.status == "pass") != (other.status == "pass") for one, other in pairwise(recent)]
+    is_flipping = sum(flips) >= 3 or any(one and following for one, following in pairwise(flips))
+    return is_flipping or any(point.retried for point in recent)
+
+
+def to_keep(nights: Sequence[Night], onsets: Mapping[str, Onset]) -> list[Night]:
+    """The nights as `history.json` holds them. `onsets` are those of tonight's failures, by key."""
+    kept = [replace(night, points=dict(night.points)) for night in nights]
+    answered: set[str] = set()
+    for night in reversed(kept):
+        for key, point in night.points.items():
+            if point.answers and (night is kept[-1] or key in answered):  # Tonight's are in report.json.
+                night.points[key] = replace(point, answers=None)
+            elif point.answers:
+                answered.add(key)
+    # The next run reads the last night from its record, so an onset goes on the one before.
+    for key, onset in onsets.items():
+        points = next((night.points for night in reversed(kept[:-1]) if key in night.points), None)
+        if points and points[key].status in FAILED:
+            points[key] = replace(points[key], onset=onset)
+    return kept
 
 
 def encode_history(nights: list[Night]) -> bytes:
@@ -100,13 +179,28 @@ def read_history(path: Path) -> list[Night]:
 
 def _are_one_night(first: Night, second: Night) -> bool:
     apart = (timestamp(second.started) or 0.0) - (timestamp(first.started) or 0.0)
-    return apart <= LONGEST_NIGHT_SECONDS and first.points.keys().isdisjoint(second.points)
+    return 0 <= apart <= LONGEST_NIGHT_SECONDS and first.points.keys().isdisjoint(second.points)
 
 
-def _point(cell: CellRecord) -> Point:
+def _place_in(key: str) -> str:
+    return "|".join(key.split("|", 5)[:5]).lower()
+
+
+def point_of(cell: CellRecord) -> Point:
     build = cell.stages.get("build")
     built = build and build.status == "pass" and not build.cached and not build.shared_with
-    metric = cell.loadgen.metric if cell.loadgen and cell.status == "pass" else None
     seconds = build.seconds if build and built else None
-    figure, unit = (metric.value, metric.unit) if metric else (None, "")
-    return Point(cell.status, seconds, figure, unit, cell.flaky)
+    if cell.status != "pass" or not cell.loadgen:
+        return Point(cell.status, seconds, retried=cell.flaky)
+    return replace(best_figures(cell), build_seconds=seconds, retried=cell.flaky, answers=cell.answers)
+
+
+def best_figures(cell: CellRecord) -> Point:
+    """Noise only ever slows a run, so of several the quickest says most."""
+    runs = [run for run in (cell.loadgen, *cell.remeasured) if run]
+    metrics = [run.metric for run in runs if run.metric]
+    unit = metrics[0].unit if metrics else ""
+    figure = (max if unit.endswith("/s") else min)((metric.value for metric in metrics), default=None)
+    latencies = [each.value for run in runs for each in run.figures if each.name == MEAN_LATENCY]
+    latency = min(latencies) if latencies and cell.scenario != "Offline" else None
+    return Point("pass", figure=figure, unit=unit, latency_ms=latency)

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mlconform.records import SCENARIOS, CellRecord, Report
-from mlconform.report.outcome import RAN, worst_first
-from mlconform.report.text import pairs
+from mlconform.records import SCENARIOS, CellRecord, Report, variant_of
+from mlconform.report.outcome import RAN, counted, worst_first
+from mlconform.report.text import listed, pairs
 
 # Whose code a pass vouches for.
 _KINDS = {
@@ -19,6 +19,7 @@ _KINDS = {
     "mlc": "MLCommons' mlcr automation",
     "command": "the lab's own commands",
 }
+_MOST_NAMES = 30
 _SMALL_MATRIX = 1000
 _MOST_SLOTS_PER_CELL = 10
 _SCENARIO_ORDER: dict[str, int] = {scenario: place for place, scenario in enumerate(SCENARIOS)}
@@ -52,6 +53,19 @@ class Matrix:
     columns: list[Column]
     rows: list[Row]
     cells: list[CellRecord]
+    not_offered: list[CellRecord]  # They say nothing of any GPU, so they are in no row.
+
+    @property
+    def lacking(self) -> str:
+        """The one line that stands for those cells."""
+        if not self.not_offered:
+            return ""
+        count = counted(len(self.not_offered), "unsupported cell")
+        if len(reasons := {cell.reason for cell in self.not_offered}) == 1:
+            return f"Not offered ({count}): {reasons.pop()}."
+        in_rows = {row.model for row in self.rows}
+        names = (f"{c.model} {c.scenario}" if c.model in in_rows else c.model for c in self.not_offered)
+        return f"Not offered by {self.impl} ({count}): {listed(list(dict.fromkeys(names)), _MOST_NAMES)}."
 
 
 def matrices(report: Report) -> list[Matrix]:
@@ -59,11 +73,13 @@ def matrices(report: Report) -> list[Matrix]:
     for cell in report.cells:
         by_impl[cell.impl].append(cell)
     name_hosts = len({cell.host for cell in report.cells}) > 1
-    return [
-        _matrix(impl, about(report, impl), part, name_hosts)
-        for impl, cells in by_impl.items()
-        for part in _well_filled(cells)
-    ]
+    found = []
+    for impl, cells in by_impl.items():
+        parts = _well_filled([cell for cell in cells if not cell.not_offered])
+        for part in parts:
+            not_offered = [cell for cell in cells if cell.not_offered] if part is parts[-1] else []
+            found.append(_matrix(impl, about(report, impl), part, not_offered, name_hosts))
+    return found
 
 
 def about(report: Report, impl: str) -> str:
@@ -93,11 +109,15 @@ def _well_filled(cells: list[CellRecord]) -> list[list[CellRecord]]:
     return parts if parts[1:] else [cells]
 
 
-def _matrix(impl: str, description: str, cells: list[CellRecord], name_hosts: bool) -> Matrix:
+def _matrix(
+    impl: str, description: str, cells: list[CellRecord], not_offered: list[CellRecord], name_hosts: bool
+) -> Matrix:
     places = sorted({_place(cell) for cell in cells}, key=_place_order)
     shared, by_place, row_keys = _split_variants(cells)
     columns = [Column(place, _where(place, name_hosts), pairs(by_place[place])) for place in places]
-    return Matrix(impl, description, pairs(shared), columns, _rows(cells, places, row_keys), cells)
+    return Matrix(
+        impl, description, pairs(shared), columns, _rows(cells, places, row_keys), cells, not_offered
+    )
 
 
 def _place(cell: CellRecord) -> Place:
@@ -118,24 +138,28 @@ def _where(place: Place, name_hosts: bool) -> str:
 
 def _has_variant(cell: CellRecord) -> bool:
     """A cell that never ran may not know its variant, and then fits any."""
-    return bool(cell.variant) or cell.status in RAN
+    return bool(variant_of(cell)) or cell.status in RAN
 
 
 def _split_variants(
     cells: Iterable[CellRecord],
 ) -> tuple[dict[str, str], dict[Place, dict[str, str]], list[str]]:
     """Sorts each key of the variants: the same everywhere, the same down each column, or neither."""
-    known = [cell for cell in cells if _has_variant(cell)]
+    known = {
+        (_place(cell), tuple(variant_of(cell).items())): variant_of(cell)
+        for cell in cells
+        if _has_variant(cell)
+    }
     shared: dict[str, str] = {}
     by_place: dict[Place, dict[str, str]] = defaultdict(dict)
     row_keys = []
-    for key in dict.fromkeys(key for cell in known for key in cell.variant):
-        seen = {(cell.gpu, cell.host, cell.card, cell.variant.get(key, "")) for cell in known}
-        if len(values := {entry[3] for entry in seen}) == 1:
+    for key in dict.fromkeys(key for variant in known.values() for key in variant):
+        seen = {(place, variant.get(key, "")) for (place, _), variant in known.items()}
+        if len(values := {value for _, value in seen}) == 1:
             shared[key] = values.pop()
-        elif len(seen) == len({entry[:3] for entry in seen}):
-            for gpu, host, card, value in seen:
-                by_place[Place(gpu, host, card)][key] = value
+        elif len(seen) == len(dict(seen)):
+            for place, value in seen:
+                by_place[place][key] = value
         else:
             row_keys.append(key)
     return shared, by_place, row_keys
@@ -146,7 +170,7 @@ def _rows(cells: Sequence[CellRecord], places: Sequence[Place], variant_keys: Se
     rows: dict[tuple[str, str, str], Row] = {}
     first_variant: dict[tuple[str, str], str] = {}
     for cell in sorted(cells, key=lambda cell: not _has_variant(cell)):
-        variant = pairs({key: cell.variant.get(key, "") for key in variant_keys}) if variant_keys else ""
+        variant = pairs({key: variant_of(cell).get(key, "") for key in variant_keys}) if variant_keys else ""
         usual = first_variant.setdefault((cell.model, cell.scenario), variant)
         key = (cell.model, cell.scenario, variant if _has_variant(cell) else usual)
         if key not in rows:

@@ -10,6 +10,9 @@ LEGEND = {
     "!": "passed, although the lab file expects it to fail",
     "p": "partial: only some stages were selected, so the pass says nothing of the others",
     "u": "unproven: the pass lacks one of its proofs",
+    "d": "disagrees: another card gave other answers to the same samples",
+    "a": "its answers have changed since its last run",
+    "t": "takes clearly more time than it usually does",
     "f": "flaky: it does not give the same result every time",
     "l": "missed a latency bound, which fails a cell only with --strict-latency",
     "b": "ran with a smaller batch size, found by --fit-batch",
@@ -34,7 +37,7 @@ def notes_on(cell: CellRecord, *, unsteady: bool = False) -> list[Note]:
         notes.append(Note("p", f"only {', '.join(cell.stages)} ran"))
     notes += [Note("u", lacking) for lacking in cell.unproven if passed]
     if cell.flaky or unsteady:
-        notes.append(Note("f", "passed on a retry" if cell.flaky else "changes from night to night"))
+        notes.append(Note("f", "passed on a retry" if cell.flaky else "by its recent nights"))
     verdict = cell.loadgen if passed else None
     if verdict and verdict.latency_bound_missed:
         notes.append(Note("l", " ".join(note for note in verdict.notes if "latency" in note.lower())))

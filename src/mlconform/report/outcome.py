@@ -33,9 +33,14 @@ def needs_attention(cell: CellRecord) -> bool:
     return cell.status in ("fail", "error", "absent", "not-run") or cell.unexpected_pass
 
 
+def severity(status: Status) -> int:
+    """0 is the worst."""
+    return _WORST_FIRST.index(status)
+
+
 def worst_first(cell: CellRecord) -> tuple[bool, int]:
     """A sort key."""
-    return not needs_attention(cell), _WORST_FIRST.index(cell.status)
+    return not needs_attention(cell), severity(cell.status)
 
 
 def exit_status(report: Report) -> int:

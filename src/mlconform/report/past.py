@@ -15,12 +15,13 @@ from mlconform.report.history import (
     in_order,
     night_of,
     read_history,
+    with_conditions,
 )
 from mlconform.report.identity import NEVER_REPORTED, CellKey, key_of
 from mlconform.report.masking import masked
 from mlconform.report.merging import combine
 from mlconform.report.reading import find_runs, folder_of, load_run
-from mlconform.report.text import timestamp
+from mlconform.report.text import credible_timestamp, timestamp, when
 
 _MOST_CELLS_KEPT = 1000
 
@@ -54,6 +55,10 @@ def load_past(paths: Sequence[Path], *, exclude: Sequence[Path] = ()) -> Past:
     runs = list({run.path.resolve(): run for run in found}.values())
     if not runs:
         return Past()
+    ahead = [run for run in runs if run.time is not None and credible_timestamp(run.started) is None]
+    if len(ahead) < len(runs):  # Or such a run would be the baseline until its day came.
+        runs = [run for run in runs if run not in ahead]
+        warnings += [f"{run.path} was passed over: it is dated {when(run.started)}." for run in ahead]
     if all(run.time is not None for run in runs):
         runs.sort(key=lambda run: run.time or 0.0)
     read = {run.started for run in runs}
@@ -61,8 +66,11 @@ def load_past(paths: Sequence[Path], *, exclude: Sequence[Path] = ()) -> Past:
     history: list[Night] = []
     while runs and len(history) < MOST_NIGHTS:
         history.insert(0, night_of(masked(_take_night(runs)[0])))
-    carried = [night for night in _carried(newest, warnings) if night.started not in read]
-    return Past(baseline, in_order([*carried, *history]), warnings)
+    carried = with_conditions(_carried(newest, warnings), baseline.cells)
+    # Only a night that was handed on knows of failures that began before the oldest of these runs.
+    handed_on = {(night.started, night.id): night for night in carried if night.hosts and night.id}
+    history = [handed_on.get((night.started, night.id), night) for night in history]
+    return Past(baseline, in_order([*(n for n in carried if n.started not in read), *history]), warnings)
 
 
 def own_past(runs: Sequence[Path]) -> Past:
@@ -76,7 +84,7 @@ def own_past(runs: Sequence[Path]) -> Past:
 
 
 def _runs_at(path: Path, excluded: set[Path], is_only: bool, warnings: list[str]) -> list[_Run]:
-    if (found := find_runs(path)) == [path]:
+    if (found := find_runs(path, warnings)) == [path]:
         return [_place(path, keep=is_only)]
     runs = []
     for folder in found:

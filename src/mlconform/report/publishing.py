@@ -12,9 +12,10 @@ from mlconform.journal import REPORT_NAME
 from mlconform.records import Report
 from mlconform.report import folder
 from mlconform.report.collector import collector_paused
-from mlconform.report.comparison import Comparison, compare
-from mlconform.report.history import Night, encode_history, ending_with, night_of
+from mlconform.report.comparison import Comparison, compare_nights, hosts_known_from
+from mlconform.report.history import Night, encode_history, ending_with, night_of, to_keep
 from mlconform.report.masking import masked
+from mlconform.report.vanished import with_vanished_gpus
 from mlconform.report.view import View
 
 _STEP_SUMMARY_LIMIT = MIB  # GitHub drops a step's whole summary if it is any larger.
@@ -31,30 +32,31 @@ def publish(
 ) -> Comparison | None:
     """Writes `report.json` and every format. `history` is the nights before the baseline.
 
-    With `keep_record`, the `report.json` that is there stays as it is.
+    Cells for the cards that have vanished since then are added to `report`. With `keep_record`, the
+    `report.json` that is there stays as it is.
     """
+    earlier = [night if isinstance(night, Night) else night_of(masked(night)) for night in history]
+    if baseline is not None:
+        baseline = masked(baseline)
+        earlier.append(night_of(baseline))
+        whole = with_vanished_gpus(report, baseline, hosts_known_from(earlier))
+        report.run, report.cells = whole.run, whole.cells
     report = masked(report)
     out_dir.mkdir(parents=True, exist_ok=True)
     if not keep_record:
         record = msgspec.json.format(msgspec.json.encode(report), indent=1)
         write_atomically(out_dir / REPORT_NAME, record + b"\n")
 
-    earlier = [night if isinstance(night, Night) else night_of(masked(night)) for night in history]
+    nights = ending_with(night_of(report), earlier)
     comparison = None
     if baseline is not None:
-        baseline = masked(baseline)
-        comparison = compare(report, baseline, earlier)
-        earlier.append(night_of(baseline))
+        comparison = compare_nights(report, baseline, nights)
         write_atomically(out_dir / folder.BASELINE_NAME, msgspec.json.encode(baseline))
     else:
         (out_dir / folder.BASELINE_NAME).unlink(missing_ok=True)
-    nights = ending_with(night_of(report), earlier)
-    write_atomically(out_dir / folder.HISTORY_NAME, encode_history(nights))
-
-    view = View(report, out_dir, comparison, nights)
-    if comparison:
-        comparison.flaky.extend(view.unsteady)
-    _render(view, out_dir)
+    kept = to_keep(nights, comparison.onsets if comparison else {})
+    write_atomically(out_dir / folder.HISTORY_NAME, encode_history(kept))
+    _render(View(report, out_dir, comparison, nights), out_dir)
     return comparison
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from mlconform.errors import InputError, suggest
 from mlconform.files import MIB, read_text
 from mlconform.journal import JOURNAL_NAME, REPORT_NAME, Journal
 from mlconform.records import SCHEMA_VERSION, STAGES, STATUSES, Report
+from mlconform.report.migration import fill_in_later_fields
 from mlconform.report.outcome import failed_stage
 
 REPORT_LIMIT_MIB = 256
@@ -34,6 +36,8 @@ def load_run(path: Path) -> Report:
             cell.status, cell.reason = "error", f"The record says pass, but its {failure[0]} stage failed."
         # A tool that sorts keys, such as `jq -S`, has put accuracy before build.
         cell.stages = {**{name: cell.stages[name] for name in STAGES if name in cell.stages}, **cell.stages}
+        cell.not_offered = cell.not_offered and cell.status == "unsupported"
+    fill_in_later_fields(report)
     return report
 
 
@@ -51,11 +55,17 @@ def record_of(path: Path) -> Path:
     return report
 
 
-def find_runs(path: Path) -> list[Path]:
-    """`path` if it is a run, else the runs below it, each once although `latest` points to one."""
-    if not path.is_dir() or _is_run(path):
-        return [path]
-    return list({run.resolve(): run for run in _runs_below(path, _DEEPEST_RUN)}.values())
+def find_runs(path: Path, warnings: list[str] | None = None) -> list[Path]:
+    """`path` if it is a run, else the runs below it, each once although `latest` points to one.
+
+    A folder below it that cannot be read may hold a run. That is an error, or is added to `warnings`.
+    """
+    try:
+        if not path.is_dir() or _is_run(path):
+            return [path]
+        return list({run.resolve(): run for run in _runs_below(path, _DEEPEST_RUN, warnings)}.values())
+    except OSError as error:
+        raise InputError(_unreadable(path, error)) from None
 
 
 def folder_of(run: Path) -> Path:
@@ -64,16 +74,30 @@ def folder_of(run: Path) -> Path:
 
 
 def _is_run(folder: Path) -> bool:
-    return (folder / REPORT_NAME).exists() or (folder / JOURNAL_NAME).exists()
+    """Raises `OSError` for a folder that we may not look into, where newer Pythons' `exists` says no."""
+    for name in (REPORT_NAME, JOURNAL_NAME):
+        with suppress(FileNotFoundError):
+            return bool((folder / name).stat())
+    return False
 
 
-def _runs_below(folder: Path, depth: int) -> Iterator[Path]:
+def _runs_below(folder: Path, depth: int, warnings: list[str] | None) -> Iterator[Path]:
     for child in sorted(folder.iterdir()):
-        if child.is_dir() and not child.name.startswith("."):
+        try:
+            if child.name.startswith(".") or child.name == "lost+found" or not child.is_dir():
+                continue
             if _is_run(child):
                 yield child
             elif depth > 1:
-                yield from _runs_below(child, depth - 1)
+                yield from _runs_below(child, depth - 1, warnings)
+        except OSError as error:
+            if warnings is None:
+                raise InputError(_unreadable(child, error)) from None
+            warnings.append(f"A folder among the baselines was passed over: {_unreadable(child, error)}")
+
+
+def _unreadable(folder: Path, error: OSError) -> str:
+    return f"{folder} cannot be read: {error.strerror}. Mend its rights, or name the runs one by one."
 
 
 class _Ending(msgspec.Struct):

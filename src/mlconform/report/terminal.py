@@ -19,11 +19,11 @@ from mlconform.report.outcome import (
     counted,
     exit_status,
     failed_stage,
-    headline,
     totals,
     totals_line,
     worst_first,
 )
+from mlconform.report.remarks import AMONG_THE_CHANGES, Remarks, headline_with
 from mlconform.report.text import cell_name, cell_names, full_name, listed, when
 
 # Past these, a terminal's scroll-back is no way to read a run, and the page has everything.
@@ -48,23 +48,23 @@ def print_summary(
     """`comparison` is the one that `publish` returned."""
     report = masked(report)
     console = Console(file, color=color, width=width)
-    everything = matrices(report)
+    everything, remarks = matrices(report), Remarks(report.cells, comparison)
     if sum(len(matrix.rows) * len(matrix.columns) for matrix in everything) > _MOST_SLOTS:
         impls = listed(list(dict.fromkeys(matrix.impl for matrix in everything)), _MOST_NAMES)
         console.heading(f"The matrix of {impls} is too large to print. It is in {PAGE_NAME}.")
     else:
         for group in _comparable(everything):
-            _print_matrices(console, group)
-    _print_notes(console, report.cells)
+            _print_matrices(console, group, remarks)
+    _print_notes(console, report.cells, remarks)
     causes = by_cause(report.cells)
     for status, title in _SKIPPED.items():
         _print_skipped(console, title, with_status(causes, status))
     _print_known_failures(console, with_status(causes, "known-fail"))
-    _print_failures(console, report.cells, run_dir)
+    _print_failures(console, report.cells, run_dir, remarks)
     _print_checks(console, report)
     if comparison:
         _print_comparison(console, comparison)
-    _print_ending(console, report, run_dir, comparison)
+    _print_ending(console, report, run_dir, comparison, remarks)
 
 
 def _comparable(everything: Sequence[Matrix]) -> list[list[Matrix]]:
@@ -80,7 +80,7 @@ def _comparable(everything: Sequence[Matrix]) -> list[list[Matrix]]:
     return [members for _, members in groups]
 
 
-def _print_matrices(console: Console, group: Sequence[Matrix]) -> None:
+def _print_matrices(console: Console, group: Sequence[Matrix], remarks: Remarks) -> None:
     console.line()
     for matrix in group:
         console.paragraph(
@@ -91,35 +91,42 @@ def _print_matrices(console: Console, group: Sequence[Matrix]) -> None:
     models = list(dict.fromkeys(key[0] for key in keys))
     keys.sort(key=lambda key: models.index(key[0]))
     labels = [[Span(model), Span(scenario), Span(variant, "dim")] for model, scenario, variant in keys]
-    console.table(labels, [_columns(matrix, keys, named=len(group) > 1) for matrix in group])
+    console.table(
+        labels, [_columns(each, keys, remarks, named=len(group) > 1) for each in group if each.rows]
+    )
+    if lacking := [matrix.lacking for matrix in group if matrix.lacking]:
+        console.line()
+        _print_lines(console, "  ", lacking)
 
 
-def _columns(matrix: Matrix, keys: Sequence[tuple[str, str, str]], *, named: bool) -> list[TableColumn]:
+def _columns(
+    matrix: Matrix, keys: Sequence[tuple[str, str, str]], remarks: Remarks, *, named: bool
+) -> list[TableColumn]:
     slots = {row[:3]: row.slots for row in matrix.rows}
     columns = []
     for index, column in enumerate(matrix.columns):
         titles = [Span(matrix.impl if named else "", "bold"), Span(column.place.gpu, "bold")]
         titles += [Span(part, "dim") for part in (column.where, *column.variant.split(", "))]
         columns.append(
-            TableColumn(titles, [_slot(slots[key][index] if key in slots else []) for key in keys])
+            TableColumn(titles, [_slot(slots[key][index] if key in slots else [], remarks) for key in keys])
         )
     return columns
 
 
-def _slot(cells: Sequence[CellRecord]) -> Span:
+def _slot(cells: Sequence[CellRecord], remarks: Remarks) -> Span:
     if not cells:
         return NOTHING
     words = []
     for cell in cells:
-        marks = notes.marks(notes.notes_on(cell))
+        marks = notes.marks(remarks.notes(cell))
         words.append(f"{cell.status} [{marks}]" if marks else cell.status)
     return Span(" / ".join(words), "fail" if cells[0].unexpected_pass else cells[0].status)
 
 
-def _print_notes(console: Console, cells: Sequence[CellRecord]) -> None:
+def _print_notes(console: Console, cells: Sequence[CellRecord], remarks: Remarks) -> None:
     details: dict[str, dict[str, list[CellRecord]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
-        for note in notes.notes_on(cell):
+        for note in remarks.notes(cell):
             details[note.mark][note.detail].append(cell)
     if details:
         console.line()
@@ -127,7 +134,7 @@ def _print_notes(console: Console, cells: Sequence[CellRecord]) -> None:
         if mark in details:
             console.paragraph(f"  [{mark}] ", meaning)
             lines = [f"{_names(group)}: {detail}" for detail, group in details[mark].items() if detail]
-            _print_lines(console, "      - ", lines)
+            _print_lines(console, "      - ", [] if mark in AMONG_THE_CHANGES else lines)
 
 
 def _print_skipped(console: Console, title: str, causes: Sequence[Cause]) -> None:
@@ -161,17 +168,17 @@ def _print_known_failures(console: Console, causes: Sequence[Cause]) -> None:
     _print_rest(console, len(causes) - _MOST_LINES)
 
 
-def _print_failures(console: Console, cells: Sequence[CellRecord], run_dir: Path) -> None:
+def _print_failures(console: Console, cells: Sequence[CellRecord], run_dir: Path, remarks: Remarks) -> None:
     failures = [failure for failure in root_failures(cells) if failure.cell.status != "known-fail"]
     failures += [Failure(cell) for cell in cells if cell.unexpected_pass]
     failures.sort(key=lambda failure: worst_first(failure.cell))
     for failure in failures[:_MOST_BLOCKS]:
-        _print_failure(console, failure, run_dir)
+        _print_failure(console, failure, run_dir, remarks.since(failure.cell))
     if len(failures) > _MOST_BLOCKS:
         console.heading(f"... and {counted(len(failures) - _MOST_BLOCKS, 'more failure')} in {PAGE_NAME}")
 
 
-def _print_failure(console: Console, failure: Failure, run_dir: Path) -> None:
+def _print_failure(console: Console, failure: Failure, run_dir: Path, since: str) -> None:
     cell = failure.cell
     if cell.unexpected_pass:
         console.heading(f"UNEXPECTED PASS {full_name(cell)}", "fail")
@@ -181,6 +188,7 @@ def _print_failure(console: Console, failure: Failure, run_dir: Path) -> None:
     category = "" if cell.category == "none" else f"[{cell.category}] "
     console.paragraph("  stage  ", name)
     console.paragraph("  cause  ", category + notes.explanation(cell))
+    console.paragraph("  when   ", since)
     if cell.known_failure and not cell.unexpected_pass:
         console.paragraph("  note   ", f"The lab file expects another failure here ({cell.known_failure}).")
     console.paragraph("  fix    ", notes.remedy(cell))
@@ -213,7 +221,9 @@ def _print_comparison(console: Console, comparison: Comparison) -> None:
     _print_lines(console, f"  {'environment':15}", lines)
 
 
-def _print_ending(console: Console, report: Report, run_dir: Path, comparison: Comparison | None) -> None:
+def _print_ending(
+    console: Console, report: Report, run_dir: Path, comparison: Comparison | None, remarks: Remarks
+) -> None:
     console.line()
     _print_lines(console, "warning: ", report.run.warnings)
     if report.run.stopped:
@@ -222,7 +232,7 @@ def _print_ending(console: Console, report: Report, run_dir: Path, comparison: C
     passed = any(cell.status == "pass" for cell in report.cells)
     style = "fail" if exit_status(report) or regressed else "pass" if passed else "bold"
     counts = "" if totals(report.cells).keys() == {"pass"} else f": {totals_line(report.cells)}"
-    console.paragraph("", headline(report, regressed) + counts, style=style)
+    console.paragraph("", headline_with(report, comparison, remarks) + counts, style=style)
     console.paragraph("", DISCLAIMER, style="dim")
     if (run_dir / PAGE_NAME).exists():
         console.line("Report: ", str(_from_here(run_dir) / PAGE_NAME))

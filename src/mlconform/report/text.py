@@ -1,17 +1,19 @@
 """Names, numbers and times as people read them, and text from logs made harmless."""
 
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 
-from mlconform.records import CellRecord, HostRecord, Metric
+from mlconform.records import CellRecord, HostRecord, Metric, variant_of
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
 # Control characters, what XML forbids, and the marks that turn the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LINE_BREAK = re.compile("[\n\t\u2028\u2029]")
 _FRACTION_OF_A_SECOND = re.compile(r"(?<=:\d\d)[.,](\d+)")
+_CLOCKS_DIFFER_SECONDS = 3600
 
 
 def printable(text: str) -> str:
@@ -46,18 +48,28 @@ def place(cell: CellRecord) -> str:
 
 
 def cell_name(cell: CellRecord) -> str:
-    return f"{cell.impl} {cell.model} {cell.scenario} on {place(cell)}"
+    """With its variant, if the run made several."""
+    return f"{_plain_name(cell)}{_varied(cell)}"
 
 
 def full_name(cell: CellRecord) -> str:
-    return f"{cell_name(cell)} ({pairs(cell.variant)})" if cell.variant else cell_name(cell)
+    variant = variant_of(cell)
+    return f"{_plain_name(cell)} ({pairs(variant)})" if variant else _plain_name(cell)
+
+
+def _plain_name(cell: CellRecord) -> str:
+    return f"{cell.impl} {cell.model} {cell.scenario} on {place(cell)}"
+
+
+def _varied(cell: CellRecord) -> str:
+    return f" [{cell.label}]" if cell.label else ""
 
 
 def cell_names(cells: Iterable[CellRecord]) -> list[str]:
     """Cells that differ only in scenario are named together: "builtin bert Offline/Server on h100"."""
     scenarios: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
     for cell in cells:
-        scenarios[cell.impl, cell.model, place(cell)][cell.scenario] = None
+        scenarios[cell.impl, cell.model, place(cell) + _varied(cell)][cell.scenario] = None
     return [f"{impl} {model} {'/'.join(some)} on {where}" for (impl, model, where), some in scenarios.items()]
 
 
@@ -84,6 +96,19 @@ def parse_time(text: str) -> datetime | None:
 
 def timestamp(text: str) -> float | None:
     return moment.timestamp() if (moment := parse_time(text)) else None
+
+
+def credible_timestamp(text: str) -> float | None:
+    """`None` also for a time that has not come yet: a wrong clock must not make a run the newest."""
+    seconds = timestamp(text)
+    return None if seconds is None or seconds > time.time() + _CLOCKS_DIFFER_SECONDS else seconds
+
+
+def span(seconds: float) -> str:
+    for unit, size, fewest in (("days", 86400, 3), ("hours", 3600, 2), ("minutes", 60, 2)):
+        if seconds >= size * fewest:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def when(text: str) -> str:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from mlconform.records import CellRecord, Report
+from mlconform.records import CellRecord, Report, variant_of
 from mlconform.report import checks, notes
-from mlconform.report.causes import by_cause
+from mlconform.report.causes import Cause, by_cause
 from mlconform.report.comparison import Change, Comparison
 from mlconform.report.folder import RunFolder
 from mlconform.report.history import Night, is_unsteady, points_of
 from mlconform.report.matrix import matrices
-from mlconform.report.outcome import failed_stage, headline
+from mlconform.report.outcome import failed_stage
+from mlconform.report.remarks import Remarks, headline_with
 from mlconform.report.text import figure, pairs, printable
 
 
@@ -31,23 +32,27 @@ class View:
         self.checks = checks.check_groups(report)
         self.hosts = {host.name: host for host in report.run.hosts}
         self.about = {matrix.impl: matrix.about for matrix in self.matrices}
-        self.unsteady = [cell for cell in report.cells if nights[2:] and is_unsteady(points_of(cell, nights))]
-        unsteady = set(map(id, self.unsteady))
-        self._notes = {id(cell): notes.notes_on(cell, unsteady=id(cell) in unsteady) for cell in report.cells}
+        self.remarks = Remarks(report.cells, comparison or _trends_alone(report, nights))
         self._details: dict[int, str] = {}
         groups = comparison.groups() if comparison else {}
-        self._changes = {id(change.cell): (kind, change) for kind in groups for change in groups[kind]}
+        self._changes = {
+            id(change.cell): (kind, change) for kind in reversed(groups) for change in groups[kind]
+        }
 
     @cached_property
     def headline(self) -> str:
-        return headline(self.report, len(self.comparison.regressed) if self.comparison else 0)
+        return headline_with(self.report, self.comparison, self.remarks)
 
     def notes(self, cell: CellRecord) -> list[notes.Note]:
-        return self._notes[id(cell)]
+        return self.remarks.notes(cell)
 
     def change(self, cell: CellRecord) -> tuple[str, Change | None]:
-        """How the cell differs from the baseline: "regressed", "fixed", "changed", "new" or nothing."""
+        """How the cell differs from the baseline: a title of `Comparison.groups`, or nothing."""
         return self._changes.get(id(cell), ("", None))
+
+    def histories(self, cause: Cause) -> list[str]:
+        """Since when its cells have been failing."""
+        return list(dict.fromkeys(filter(None, map(self.remarks.since, cause.cells))))
 
     def log_of(self, cell: CellRecord) -> str:
         """The log of the stage that failed, if it is in the folder."""
@@ -59,7 +64,11 @@ class View:
         category = "" if cell.category == "none" else f"[{cell.category}] "
         if cell.status in ("fail", "error") or cell.unexpected_pass:
             return category + notes.explanation(cell)
-        return "" if cell.status == "pass" else f"{cell.status}: {category}{notes.explanation(cell)}"
+        if cell.status == "pass":  # It may have regressed all the same, by being slower.
+            kind, change = self.change(cell)
+            return str(change) if kind == "regressed" else ""
+        lacking = "(not offered) " if cell.not_offered else ""
+        return f"{cell.status}: {lacking}{category}{notes.explanation(cell)}"
 
     def details(self, cell: CellRecord) -> str:
         """What a CI server shows under a test, as plain lines."""
@@ -73,12 +82,13 @@ class View:
         metric = cell.loadgen.metric if cell.loadgen else None
         lines = [
             ("stage", name),
+            ("history", self.remarks.since(cell)),
             ("fix", notes.remedy(cell)),
             *((f"line {evidence.line}", evidence.text) for evidence in (stage.evidence if stage else ())),
             ("log", self.log_of(cell)),
             ("rerun", cell.rerun),
             ("known failure", cell.known_failure),
-            ("variant", pairs(cell.variant)),
+            ("variant", pairs(variant_of(cell))),
             ("LoadGen", f"{figure(metric)} (not an MLPerf result)" if metric else ""),
             (kind, str(change or "")),
             ("note", notes.forecast(cell)),
@@ -86,3 +96,8 @@ class View:
             *(("note", notes.sentence(note)) for note in self.notes(cell)),
         ]
         return "\n".join(f"{label}: {text}" for label, text in lines if text)
+
+
+def _trends_alone(report: Report, nights: Sequence[Night]) -> Comparison:
+    """Merged runs bring their histories, also where there is no baseline."""
+    return Comparison("", flaky=[c for c in report.cells if nights[1:] and is_unsteady(points_of(c, nights))])

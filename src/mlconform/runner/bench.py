@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from mlconform.lab.labfile import Lab
 from mlconform.lab.leases import Leases
 from mlconform.records import CellRecord
 from mlconform.redaction import printable
+from mlconform.runner.remeasuring import UsualSpeeds
 from mlconform.runner.request import Request
 from mlconform.runner.seen_logs import SeenLogs
 from mlconform.runner.state import Activity, RunState
@@ -31,21 +33,31 @@ class Bench:
         self.cache = EngineCache(request.engine_cache)
         self.leases = Leases(patience=request.options.gpu_wait, share=request.options.share_gpu)
         self.seen_logs = SeenLogs([self.state.subfolder("seen-logs"), request.engine_cache / ".seen-logs"])
-        self.used: dict[str, Implementation[Any]] = {}
+        self._latest: dict[str, Implementation[Any]] = {}  # By name: the variant that is in use.
         self._journal = Journal(request.run_dir)
         self._cell_seconds: list[float] = []
         self._versions: dict[str, dict[str, str]] = {}
         self._cannot_record = ""
         self._last_trimmed = -math.inf
 
+    @cached_property
+    def usual_speeds(self) -> UsualSpeeds:
+        return UsualSpeeds(self.state, self.request)
+
+    def use(self, impl: Implementation[Any]) -> None:
+        """An entry's variants would otherwise each keep a container, or a process with PyTorch in it."""
+        if (other := self._latest.get(impl.name, impl)) is not impl:
+            other.close()
+        self._latest[impl.name] = impl
+
     def record(self, cell: CellRecord, *, durable: bool) -> None:
         """Journals the cell's state. If that fails the run stops, since its results would be lost."""
         versions = None
-        if durable and cell.impl in self.used:
-            learnt = self.used[cell.impl].versions()
-            if learnt != self._versions.get(cell.impl):
-                self._versions[cell.impl] = dict(learnt)
-                versions = {cell.impl: learnt}
+        if durable and (impl := self._latest.get(cell.impl)):
+            learnt = impl.versions()
+            if learnt != self._versions.get(impl.full_name):
+                self._versions[impl.full_name] = dict(learnt)
+                versions = {impl.full_name: learnt}
         for _ in range(2):
             try:
                 self._journal.append(cells=[cell], versions=versions, durable=durable)
@@ -101,5 +113,5 @@ class Bench:
         return folder
 
     def close(self) -> None:
-        while self.used:
-            self.used.popitem()[1].close()
+        while self._latest:
+            self._latest.popitem()[1].close()

@@ -47,7 +47,7 @@ class CellRun:
         if planned.settled:
             self._settle(self._order[0], planned.settled)
         elif not self._stopped:
-            bench.used[planned.impl.name] = planned.impl
+            bench.use(planned.impl)
 
     def preflight(self) -> Outcome:
         return self.stage("preflight")

@@ -51,10 +51,10 @@ class CellEngine:
         reason = f"Its engine failed to build in {shared.cell}: {shared.result.reason}"
         return replace(shared.result, seconds=0.0, shared_with=shared.cell, reason=reason)
 
-    def obtain(self, job: Job) -> bool:
+    def obtain(self, job: Job, *, afresh: bool = False) -> bool:
         """Takes the engine from the cache, and then returns true, or builds it."""
         request = self._bench.request
-        if not request.options.rebuild and self._adopt_cached():
+        if not (afresh or request.options.rebuild) and self._adopt_cached():
             assert self.entry
             assert self.entry.manifest
             job.log.note(f"Using the engine of run {self.entry.manifest.run}, from {self.entry.engine_dir}")
@@ -109,7 +109,7 @@ class CellEngine:
         impl, cell, request = self._impl, self._cell, self._bench.request
         return {
             **{f"{impl.kind}.{name}": value for name, value in impl.engine_key(cell).items()},
-            "implementation": impl.name,
+            "implementation": impl.full_name,
             "model": cell.model,
             "batch": str(cell.batch_size if impl.engine_has_batch_size else None),
             "gpu": f"{cell.gpu_count} x {cell.gpu.name}, SM {cell.gpu.sm}",

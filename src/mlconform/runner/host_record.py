@@ -10,7 +10,7 @@ from typing import Any
 
 from mlconform import __version__
 from mlconform.implementations.protocol import Implementation
-from mlconform.records import HostRecord
+from mlconform.records import LAB_ENTRY, HostRecord
 from mlconform.runner.request import Request
 
 _PACKAGES = ("pytest", "nvidia-ml-py")
@@ -30,9 +30,17 @@ def describe_host(request: Request, implementations: Sequence[Implementation[Any
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             environment[package] = metadata.version(package)
+    versions: dict[str, dict[str, str]] = {}
+    for impl in implementations:
+        versions[impl.name] = {"kind": impl.kind}
+        entry = {LAB_ENTRY: impl.entry_checksum} if impl.entry_checksum else {}
+        versions[impl.full_name] = {"kind": impl.kind, **impl.versions(), **entry}
     return HostRecord(
         name=request.host,
         gpus=list(inventory.devices),
         environment={name: value for name, value in environment.items() if value},
-        implementations={impl.name: {"kind": impl.kind, **impl.versions()} for impl in implementations},
+        implementations=versions,
+        chosen_gpus=request.gpus,
+        cuda_visible_devices=inventory.mask,
+        hidden_gpus=list(inventory.hidden),
     )

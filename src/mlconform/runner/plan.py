@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mlconform.errors import InputError
+from mlconform.errors import InputError, suggest
 from mlconform.hardware.targets import DRIVER_FIX, Target, choose_targets
 from mlconform.implementations.job import Cell
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.labfile import Lab
+from mlconform.options import conditions
 from mlconform.records import PROBE_SCENARIO, CellRecord, Check, Device, Prediction, Stage, StageRecord
 from mlconform.redaction import redact
 from mlconform.runner.conclusion import UNFINISHED
@@ -17,7 +18,7 @@ from mlconform.runner.request import Request, timestamp
 from mlconform.runner.stages import DEFINITIONS, compliance, stages_of, with_needs
 
 # A rerun names its one cell in its own way, and one cell is not worth comparing with a night.
-_CHOOSING_FLAGS = ("--impl=", "--gpu=", "--each-gpu", "--baseline=")
+_CHOOSING_FLAGS = ("--impl=", "--gpu=", "--each-gpu", "--variant=", "--baseline=", "--max-slowdown=")
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,23 @@ class PlannedCell:
             checks=[] if self.settled else _checks(checks, (request.earlier or {}).get(self.id)),
             stages={stage: StageRecord(status=outcome.status) for stage in stages},
             deselected=[stage for stage in self.stages if stage not in stages],
-            variant={name: redact(value) for name, value in self.impl.variant(self.cell).items()},
+            variant=self._variant(),
+            label=self.impl.variation.for_cell(self.cell).label,
+            conditions=conditions(self.impl.options, self.impl.chosen_batch_size(self.cell), self.stages),
+            not_offered=outcome.status == "unsupported"
+            and bool(self.prediction and self.prediction.not_offered),
             batch_size=self.cell.batch_size,
             prediction=self.prediction,
         )
+
+    def _variant(self) -> dict[str, str]:
+        variant = {name: redact(value) for name, value in self.impl.variant(self.cell).items()}
+        for key, value in self.impl.variation.for_cell(self.cell).values.items():
+            # A kind may have its own use for a key's name, and two variants must still differ.
+            variant.setdefault(
+                key if variant.get(key, value).lower() == value.lower() else f"matrix {key}", value
+            )
+        return variant
 
     def _forced(self) -> list[str]:
         gate = self.prediction
@@ -112,8 +126,18 @@ class PlannedCell:
         had_a_choice = 0 < len(leased) < len(self.target.devices)
         spelling = ",".join(device.uuid for device in leased) if had_a_choice else self.target.spelling
         gpu = [f"--gpu={spelling}"] if spelling else []
-        others = [flag for flag in request.arguments if not flag.startswith(_CHOOSING_FLAGS)]
-        return shlex.join([*request.program, "-m", expression, f"--impl={self.impl.name}", *gpu, *others])
+        others = [self._narrowed(flag) for flag in request.arguments if not flag.startswith(_CHOOSING_FLAGS)]
+        variant = [f"--variant={label}"] if (label := self.impl.variation.matrix_label) else []
+        impl = f"--impl={self.impl.name}"
+        return shlex.join([*request.program, "-m", expression, impl, *variant, *gpu, *others])
+
+    def _narrowed(self, argument: str) -> str:
+        """A flag that lists several values, with only this cell's."""
+        flag, _, values = argument.partition("=")
+        if flag not in ("--precision", "--batch-size"):
+            return argument
+        key = flag.removeprefix("--").replace("-", "_")
+        return f"{flag}={self.impl.variation.values.get(key) or values.partition(',')[0]}"
 
 
 def _checks(collected: Sequence[str], earlier: CellRecord | None) -> list[Check]:
@@ -139,11 +163,11 @@ class Plan:
 
 def make_plan(request: Request, lab: Lab) -> Plan:
     targets = choose_targets(request.gpus, request.inventory, lab.gpus_of(request.host))
-    implementations = lab.implementations(request.impls, request.options)
+    implementations = _only_variants(lab.implementations(request.impls, request.options), request.variants)
     pairs = [(impl, target) for impl in implementations for target in targets]
     kinds = {impl.kind for impl in implementations}
     if "builtin" in kinds and "probes" not in kinds and (gpus := [t for t in targets if not t.gpu.is_cpu]):
-        probes = lab.implementations(["probes"], request.options)
+        probes = lab.implementations(["probes"], request.options)[:1]
         implementations += probes
         pairs = [(impl, target) for impl in probes for target in gpus] + pairs
 
@@ -152,9 +176,19 @@ def make_plan(request: Request, lab: Lab) -> Plan:
         for planned in _cells_of(impl, target, request):
             if request.earlier and planned.id in request.earlier:
                 planned = _on_the_same_cards(planned, request.earlier[planned.id])
-            if cells.setdefault(planned.id, planned) is not planned:
+            # A cell that takes no batch size comes once for each that --batch-size lists.
+            if cells.setdefault(planned.id, planned).impl.full_name != impl.full_name:
                 raise InputError(f"Two cells would be called {planned.id}. Rename [impl.{impl.name}].")
     return Plan(implementations, targets, cells)
+
+
+def _only_variants(impls: list[Implementation[Any]], labels: Sequence[str]) -> list[Implementation[Any]]:
+    known = [label for impl in impls if (label := impl.variation.matrix_label)]
+    wanted = [label.lower() for label in labels]
+    if unknown := [label for label in wanted if label not in known]:
+        advice = suggest(unknown[0], known) if known else "No entry here has a `matrix`, so leave it out."
+        raise InputError(f"--variant: '{unknown[0]}' is not known. {advice}")
+    return [impl for impl in impls if not wanted or impl.variation.matrix_label in wanted]
 
 
 def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> Iterator[PlannedCell]:
@@ -167,7 +201,7 @@ def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> It
             count = min(prediction.gpu_count if prediction else 1, available)
             cell = impl.cell_for(model, scenario, target.gpu, count)
             planned = PlannedCell(
-                id=f"{impl.name}-{model}-{scenario}-{target.gpu.slug}",
+                id=impl.cell_id(cell),
                 impl=impl,
                 cell=cell,
                 target=target,
@@ -182,7 +216,7 @@ def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> It
 def _per_card(planned: PlannedCell) -> Iterator[PlannedCell]:
     for card, device in enumerate(planned.target.devices):
         target = replace(planned.target, devices=(device,), spelling=device.uuid)
-        yield replace(planned, id=f"{planned.id}.{card}", card=card, target=target)
+        yield replace(planned, id=planned.impl.cell_id(planned.cell, card), card=card, target=target)
 
 
 def _on_the_same_cards(planned: PlannedCell, earlier: CellRecord) -> PlannedCell:

@@ -17,11 +17,17 @@ from mlconform.lab.labfile import Lab
 from mlconform.options import idle_builtin_flags
 from mlconform.records import CellRecord, Check, HostRecord, Report, RunInfo, Stage, StageRecord
 from mlconform.redaction import redact
+from mlconform.report import Past
+from mlconform.report.absence import as_absent
+from mlconform.report.history import night_of
+from mlconform.report.migration import fill_in_later_fields
 from mlconform.runner import folder
 from mlconform.runner.conclusion import conclude
 from mlconform.runner.host_record import describe_host
 from mlconform.runner.leftovers import mask_secrets_in, mask_unfinished_stages
+from mlconform.runner.odd_cards import blame_odd_cards
 from mlconform.runner.plan import Plan
+from mlconform.runner.remeasuring import share_history
 from mlconform.runner.request import Request, timestamp
 from mlconform.runner.stages import answers
 from mlconform.runner.state import RunState
@@ -35,6 +41,7 @@ class Run:
         plan: Plan,
         selection: Mapping[str, Sequence[Stage]],
         checks: Mapping[str | None, Sequence[str]] | None = None,
+        past: Past | None = None,
     ) -> None:
         """Journals every selected cell before any runs, so that none can go missing from the report.
 
@@ -49,9 +56,9 @@ class Run:
             plan.cells[cell_id].record(stages, request, checks.get(cell_id, ()))
             for cell_id, stages in selection.items()
         ]
-        names = {cell.impl for cell in cells}
+        running = dict.fromkeys(plan.cells[cell_id].impl for cell_id in selection)
         cells += [_gone(cell) for cell in (request.earlier or {}).values() if cell.id not in plan.cells]
-        host = describe_host(request, [impl for impl in plan.implementations if impl.name in names])
+        host = describe_host(request, [impl for impl in plan.implementations if impl in running])
         try:
             self._lock = folder.claim(request.run_dir, resuming=request.resuming)
             if request.resuming:
@@ -64,7 +71,9 @@ class Run:
                     arguments=request.arguments,
                     expected={name: entry.gpus for name, entry in lab.hosts.items()},
                     warnings=_warnings(request, lab, plan),
+                    has_conditions=True,
                 )
+            self._info.max_slowdown = request.options.max_slowdown
             self._info.hosts = [host]
             self._checks = {check.id: check for check in self._info.checks}
             for check_id in checks.get(None, ()):
@@ -72,6 +81,8 @@ class Run:
             self._info.checks = list(self._checks.values())
             self._journal.append(run=self._info, cells=cells)
             self.state.create()
+            if past and past.baseline:
+                share_history(self.state, cells, [*past.history, night_of(past.baseline)])
         except OSError as error:
             raise InputError(
                 f"The run cannot be recorded in {request.run_dir}: {error.strerror}. "
@@ -128,10 +139,14 @@ class Run:
         outvoted = list(answers.fail_the_outvoted(report.cells, self.state))
         for cell in outvoted:
             conclude(cell, self._known_failures)
+        for cell in list(blame_odd_cards(report.cells)):
+            conclude(cell, self._known_failures)
+            outvoted.append(cell)
         with suppress(OSError):  # The report is still worth showing.
             self._journal.append(run=self._info, cells=outvoted)
         report.run.finished, report.run.stopped = self._info.finished, self._info.stopped
         report.run.checks = self._info.checks
+        fill_in_later_fields(report)  # The first release may have begun this run.
         unfinished = [cell for cell in report.cells if cell.status == "not-run"]
         for cell in unfinished:
             cell.reason = report.run.stopped or cell.reason
@@ -154,11 +169,12 @@ def _gone(earlier: CellRecord) -> CellRecord:
         reason = (
             "Its GPU could not be identified in the earlier run. Start a new run to test what is here now."
         )
-    stages = {stage: StageRecord(status="absent") for stage in earlier.stages}
-    cell = replace(earlier, status="absent", reason=reason, category="none", fix="", stages=stages)
-    return replace(
-        cell, loadgen=None, loadgen_dir=None, telemetry=[], attempts=[], warnings=[], checks=[], unproven=[]
+    cell = as_absent(earlier, reason, "")
+    cell.stages, cell.deselected = (
+        {s: StageRecord(status="absent") for s in earlier.stages},
+        earlier.deselected,
     )
+    return cell
 
 
 def _warnings(request: Request, lab: Lab, plan: Plan) -> list[str]:

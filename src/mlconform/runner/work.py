@@ -72,11 +72,10 @@ class CellWork:
 
     def load(self, *, strict_latency: bool = False) -> Load:
         """The cell's small run, with a new stamp."""
-        options = self.bench.request.options
         scenario = _SCENARIO_BY_NAME.get(self.cell.scenario, "Offline")  # A probe has none.
         model = all_models().get(self.cell.model)
         bounds = model.bounds(scenario) if model and loadgen_scenario(scenario) == "Server" else None
-        queries = options.queries or self.impl.default_queries(self.cell)
+        queries = self.impl.options.queries or self.impl.default_queries(self.cell)
         if strict_latency:
             queries = max(queries, fewest_valid_queries(scenario, model.percentile if model else None))
         return Load(
@@ -97,7 +96,7 @@ class CellWork:
         request = self.bench.request
         work_dir = self.bench.new_work_dir(self.record.id, stage)
         show = self.bench.progress(f"{self.record.id} {stage}")
-        self.proofs = []
+        self.proofs, known_faults = [], self.terms.known_faults
 
         def tick(last_line: str) -> None:
             show(last_line)
@@ -126,7 +125,7 @@ class CellWork:
                 result = StageRecord(status="pass")
             except Exception as error:
                 result = record_failure(error, log, self.bench.lab.signatures)
-                for fault in self.terms.known_faults:
+                for fault in known_faults:
                     if re.search(fault.sign, result.reason):
                         result.reason, result.fix = f"{result.reason} {fault.cause}", fault.fix
             finally:

@@ -28,7 +28,7 @@ _ALWAYS_NEEDED = ("torch", "numpy", "mlperf_loadgen")
 
 
 class NoSettings(Struct, frozen=True):
-    """Flags shape these kinds, so their table in the lab file has only `kind`."""
+    """For a table in the lab file that has only `kind`."""
 
 
 class WorkloadProgram(Implementation[NoSettings]):

@@ -7,9 +7,9 @@ from pathlib import Path
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
-def resolve(spelling: str) -> str:
+def resolve(spelling: str, folder: Path = Path()) -> str:
     """An absolute path, or a hub id. `models/bert` is a folder if `models` is one, so a typo stays here."""
-    path = Path(os.path.expanduser(spelling))  # noqa: PTH111  Unlike Path's, it accepts an unknown user.
+    path = folder / os.path.expanduser(spelling)  # noqa: PTH111  Unlike Path's, it accepts an unknown user.
     if _HUB_ID.fullmatch(spelling) and not path.parent.is_dir():
         return spelling
     return str(path.absolute())

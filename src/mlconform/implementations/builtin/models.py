@@ -7,6 +7,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, structs
 
 from mlconform import workloads
 from mlconform.catalog import gates
@@ -18,8 +21,8 @@ from mlconform.implementations.builtin import checkpoints
 from mlconform.implementations.builtin.base import NoSettings, WorkloadProgram, device_kind
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Artifact, Needs, ProofTerms
-from mlconform.loadgen.settings import DEFAULT_QUERIES
-from mlconform.options import Precision, RunOptions, Size
+from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES
+from mlconform.options import EngineFormat, Precision, RunOptions, Size
 from mlconform.records import Gpu, Prediction, Stage
 from mlconform.workloads import contract
 from mlconform.workloads.registry import WORKLOADS
@@ -32,15 +35,35 @@ _ROWS = AnswerFormat(kind="numbers", types=("float32",), tolerance=0.25)
 _TOKEN_ROWS = AnswerFormat(kind="tokens", types=("float32",), repeats="mostly", token_rows=True)
 
 
+class BuiltinSettings(NoSettings, frozen=True, kw_only=True):
+    """The flags of the same names, which overrule these."""
+
+    size: Size | None = None
+    precision: Precision | None = None
+    engine: EngineFormat | None = None
+    batch_size: Annotated[int, Meta(ge=1, le=2**31)] | None = None
+    queries: Annotated[int, Meta(ge=1, le=MOST_QUERIES)] | None = None
+    weights: dict[str, Annotated[str, Meta(pattern=r"^[^\x00]+$")]] = {}
+
+
 class Builtin(WorkloadProgram):
     kind = "builtin"
+    settings_type = BuiltinSettings
+    takes_precision = True
 
     def __init__(self, name: str, settings: NoSettings, options: RunOptions, folder: Path) -> None:
-        super().__init__(name, settings, options, folder)
-        self._weights = {find_model(m).name: checkpoints.resolve(w) for m, w in options.weights.items()}
+        keys = structs.asdict(settings)
+        weights = {
+            model: checkpoints.resolve(text, folder) for model, text in keys.pop("weights", {}).items()
+        }
+        weights |= {model: checkpoints.resolve(text) for model, text in options.weights.items()}
+        keys = {key: value for key, value in keys.items() if value and not options.is_given(key)}
+        super().__init__(name, settings, structs.replace(options, **keys), folder)
+        self._weights = {find_model(model).name: source for model, source in weights.items()}
         if strangers := [model for model in self._weights if model not in WORKLOADS]:
+            source = "--weights" if strangers[0] in options.weights else "`weights`"
             raise InputError(
-                f"--weights names {strangers[0]}, which has no built-in workload. "
+                f"{source} names {strangers[0]}, which has no built-in workload. "
                 f"Choose from: {', '.join(WORKLOADS)}."
             )
 
@@ -57,6 +80,9 @@ class Builtin(WorkloadProgram):
             answer_format=_TOKEN_ROWS if model.kv_cache else _ROWS,
             accuracy_unscored="builtin has no data set, and compares its answers with the eager model's",
             has_accuracy_mode=True,
+            answers_depend_on=card_of(
+                cell.gpu
+            ),  # Even with real weights, an answer is summed under seeded signs.
         )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:

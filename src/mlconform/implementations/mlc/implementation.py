@@ -56,9 +56,13 @@ class Mlc(Implementation[MlcSettings]):
             or scenario == "Interactive"
             or (self.settings.is_nvidia and not MODELS[model].nvidia)
         ):
-            return Prediction("unsupported", f"mlcr has no {model} {scenario} for this implementation")
+            return Prediction(
+                "unsupported", f"mlcr has no {model} {scenario} for this implementation", not_offered=True
+            )
         if self._installed.lacks_model(model):
-            return Prediction("unsupported", f"the installed MLC scripts have no {model}; newer ones may")
+            return Prediction(
+                "unsupported", f"the installed MLC scripts have no {model}; newer ones may", not_offered=True
+            )
         if model == "whisper" and not gpu.is_cpu:
             return Prediction("unsupported", "MLC runs the reference Whisper on the CPU, whatever the device")
         if model == "gptj" and self.settings.version_tag == "r5.1":

@@ -44,6 +44,7 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
     kind = "reference"
     settings_type = ReferenceSettings
     engine_has_batch_size = False
+    takes_precision = True
 
     def __init__(self, name: str, settings: ReferenceSettings, options: RunOptions, folder: Path) -> None:
         super().__init__(name, settings, options, folder)
@@ -85,6 +86,7 @@ class ReferenceHarnesses(Implementation[ReferenceSettings]):
             has_accuracy_mode=True,
             accuracy_mode_avoided=downloads and f"in accuracy mode the harness downloads {downloads}",
             known_faults=harness.faults,
+            answers_depend_on="" if cell.model in self._weights else card_of(cell.gpu),
         )
 
     def predict(self, model: str, scenario: str, gpu: Gpu, available: int) -> Prediction:

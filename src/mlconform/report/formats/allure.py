@@ -11,7 +11,7 @@ from allure_commons import model2 as allure
 from allure_commons.types import LabelType
 
 from mlconform.files import MIB, write_atomically
-from mlconform.records import CATEGORIES, CellRecord, Check, StageRecord
+from mlconform.records import CATEGORIES, CellRecord, Check, StageRecord, variant_of
 from mlconform.report.folder import write_file
 from mlconform.report.formats.markdown import escaped
 from mlconform.report.identity import distinct_names
@@ -75,7 +75,8 @@ class _Writer:
             self._starts[started] = _milliseconds(timestamp(started))
         start = self._starts[started]
         status = _STATUSES[cell.status]
-        if cell.unexpected_pass or (status == allure.Status.SKIPPED and view.change(cell)[0] == "regressed"):
+        looks_green = status in (allure.Status.PASSED, allure.Status.SKIPPED)
+        if cell.unexpected_pass or (looks_green and view.change(cell)[0] == "regressed"):
             status = allure.Status.FAILED
         result = allure.TestResult(
             uuid=_digest(f"{view.report.run.id} {started} {name}"),
@@ -159,7 +160,7 @@ def _digest(text: str) -> str:
 
 def _parameters(cell: CellRecord) -> list[allure.Parameter]:
     values = {"gpu": cell.gpu, "host": cell.host, "card": "" if cell.card is None else str(cell.card)}
-    given = [*values.items(), *cell.variant.items()]
+    given = [*values.items(), *variant_of(cell).items()]
     return [_parameter(name, value) for name, value in given if value]
 
 

@@ -66,10 +66,12 @@ def _add_case(suite: Element, view: View, cell: CellRecord, name: str) -> None:
     case.set("time", f"{seconds_of(cell):.3f}")
     case.tail = "\n"
     tag = _ELEMENTS.get(cell.status)
-    if cell.unexpected_pass or (tag == "skipped" and view.change(cell)[0] == "regressed"):
+    if cell.unexpected_pass or (tag in (None, "skipped") and view.change(cell)[0] == "regressed"):
         tag = "failure"
     if tag:
-        kind = "unexpected-pass" if cell.unexpected_pass else cell.status
+        kind = (
+            "unexpected-pass" if cell.unexpected_pass else "slower" if cell.status == "pass" else cell.status
+        )
         outcome = SubElement(case, tag, type=kind, message=one_line(view.message(cell)))
         outcome.text = view.details(cell)
     elif details := view.details(cell):

@@ -12,6 +12,7 @@ from mlconform.report.comparison import Comparison
 from mlconform.report.folder import PAGE_NAME
 from mlconform.report.matrix import Matrix
 from mlconform.report.outcome import DISCLAIMER, SYMBOLS, counted, totals_line
+from mlconform.report.remarks import AMONG_THE_CHANGES
 from mlconform.report.text import cell_name, cell_names, listed, one_line, pairs, shortened, when
 from mlconform.report.view import View
 
@@ -28,7 +29,7 @@ def render_markdown(view: View) -> str:
     blocks = [*_summary(view), *_changes(view.comparison)]
     for matrix in view.matrices:
         blocks += _matrix(view, matrix)
-    blocks += [*_causes(view.causes), *_checks(view.checks), *_environment(view)]
+    blocks += [*_causes(view), *_checks(view.checks), *_environment(view)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -96,11 +97,13 @@ def _matrix(view: View, matrix: Matrix) -> Iterator[str]:
     for row in matrix.rows:
         scenario = f"{row.scenario} ({row.variant})" if row.variant else row.scenario
         table.append([escaped(row.model), escaped(scenario), *(_slot(view, slot) for slot in row.slots)])
-    yield "\n".join(f"| {' | '.join(line)} |" for line in table)
+    yield "\n".join(f"| {' | '.join(line)} |" for line in table if matrix.rows)
+    yield escaped(matrix.lacking)
     details: dict[str, list[str]] = defaultdict(list)
     for cell in matrix.cells:
         for note in view.notes(cell):
-            details[note.mark] += [f"{cell_name(cell)}: {note.detail}"] if note.detail else []
+            is_new = note.detail and note.mark not in AMONG_THE_CHANGES
+            details[note.mark] += [f"{cell_name(cell)}: {note.detail}"] if is_new else []
     yield _bullets(
         f"({mark}) {meaning}\n{indent(_bullets(map(escaped, details[mark])), '  ')}".rstrip()
         for mark, meaning in notes.LEGEND.items()
@@ -120,18 +123,19 @@ def _slot(view: View, cells: Sequence[CellRecord]) -> str:
     return " / ".join(words)
 
 
-def _causes(causes: Sequence[Cause]) -> Iterator[str]:
-    if causes:
+def _causes(view: View) -> Iterator[str]:
+    if view.causes:
         yield "## By cause"
-    yield _bullets(map(_cause, causes))
+    yield _bullets(_cause(view, cause) for cause in view.causes)
 
 
-def _cause(cause: Cause) -> str:
+def _cause(view: View, cause: Cause) -> str:
     first = cause.cells[0]
     forecasts = dict.fromkeys(filter(None, map(notes.forecast, cause.cells)))
     lines = [f"**{cause.title}, {counted(len(cause.cells), 'cell')}:** {escaped(cause.reason)}"]
     facts = {
         "Cells": escaped(listed(cell_names(cause.cells), _MOST_NAMES)),
+        "History": escaped(listed(view.histories(cause), 3)),
         "Known failure": escaped(first.known_failure),
         "Gates": escaped(listed(list(forecasts), _MOST_NAMES)),
         "Fix": escaped(cause.fix),

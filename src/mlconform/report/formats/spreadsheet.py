@@ -4,7 +4,7 @@ import csv
 import io
 from functools import lru_cache
 
-from mlconform.records import CellRecord, Check
+from mlconform.records import CellRecord, Check, variant_of
 from mlconform.report import checks, notes
 from mlconform.report.outcome import failed_stage
 from mlconform.report.text import one_line, pairs
@@ -19,7 +19,7 @@ _COLUMNS = (
     *("impl", "model", "scenario", "gpu", "host", "card", "variant", "status", "change", "category"),
     *("stage", "reason", "fix", "notes", *(f"{stage}_seconds" for stage in _FIRST_STAGES)),
     *("loadgen_verdict", "metric", "value", "unit", "log", "rerun", "disclaimer"),
-    *(*(f"{stage}_seconds" for stage in _LAST_STAGES), "added_tests"),
+    *(*(f"{stage}_seconds" for stage in _LAST_STAGES), "added_tests", "not_offered", "history"),
 )
 _LONGEST_FIELD = 32_000  # A spreadsheet's cell holds no more.
 
@@ -38,7 +38,7 @@ def _row(view: View, cell: CellRecord) -> tuple[str | float | None, ...]:
     metric = cell.loadgen.metric if cell.loadgen else None
     remarks = [notes.forecast(cell), *map(notes.sentence, view.notes(cell))]
     return (
-        *(cell.impl, cell.model, cell.scenario, cell.gpu, cell.host, cell.card, pairs(cell.variant)),
+        *(cell.impl, cell.model, cell.scenario, cell.gpu, cell.host, cell.card, pairs(variant_of(cell))),
         *(cell.status, view.change(cell)[0], cell.category),
         failed[0] if (failed := failed_stage(cell)) else "",
         *(notes.explanation(cell), notes.remedy(cell), "; ".join(filter(None, remarks))),
@@ -48,6 +48,7 @@ def _row(view: View, cell: CellRecord) -> tuple[str | float | None, ...]:
         *(view.log_of(cell), cell.rerun, "not an MLPerf result"),
         *(cell.stages[stage].seconds if stage in cell.stages else None for stage in _LAST_STAGES),
         "; ".join(map(checks.describe, cell.checks)),
+        *("yes" if cell.not_offered else "", view.remarks.since(cell)),
     )
 
 

@@ -39,7 +39,7 @@ def _why_not_logged(work: CellWork, result: LoadgenResult) -> str:
 
 
 def _judge(work: CellWork, job: Job) -> None:
-    from mlconform.answers import judgement, scenarios  # They import NumPy, which planning does not need.
+    from mlconform.answers import digests, judgement, scenarios  # Planning does not need their NumPy.
 
     result, form = work.results["harness"], work.answer_format
     job.log.note(f"Judging the answers in {result.folder.relative_to(job.run_dir) / ACCURACY}")
@@ -47,6 +47,7 @@ def _judge(work: CellWork, job: Job) -> None:
     flaw, summary = found.flaw, judgement.summary(found, form)
     if flaw is None:
         total = result.detail.number("qsl_reported_total_count")
+        work.record.answers = digests.digest_of(found.sketches, form, (total, work.terms.answers_depend_on))
         flaw, agreeing = scenarios.add(
             work.bench.state.subfolder(NAME), work.record, form, found.sketches, total
         )
@@ -84,11 +85,11 @@ def fail_the_outvoted(cells: Sequence[CellRecord], state: RunState) -> Iterator[
 def witnesses(cells: Sequence[CellRecord]) -> list[CellRecord]:
     """The cells that must run again with one that disagreed with them. Alone it would pass."""
     disputed = {
-        (cell.impl, cell.model, cell.gpu, cell.card)
+        (cell.impl, cell.model, cell.gpu, cell.card, cell.label)
         for cell in cells
         if NAME in cell.stages and any(proof.name == _AGREEMENT for proof in cell.stages[NAME].proofs)
     }
-    return [c for c in cells if c.status == "pass" and (c.impl, c.model, c.gpu, c.card) in disputed]
+    return [c for c in cells if c.status == "pass" and (c.impl, c.model, c.gpu, c.card, c.label) in disputed]
 
 
 def _rerun_with_all_scenarios(cell: CellRecord) -> None:

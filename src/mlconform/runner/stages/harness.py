@@ -13,6 +13,7 @@ from mlconform.loadgen.settings import new_stamp
 from mlconform.records import LoadgenVerdict
 from mlconform.runner import evidence
 from mlconform.runner.loadgen_run import further_run, run_loadgen
+from mlconform.runner.remeasuring import MOST_FURTHER_RUNS
 from mlconform.runner.stages.definition import StageDefinition
 from mlconform.runner.work import CellWork
 
@@ -33,7 +34,8 @@ def _serve(work: CellWork, job: Job) -> None:
         work.record.loadgen, work.record.loadgen_dir = verdict, str(folder.relative_to(job.run_dir))
         job.notes += verdict.notes
 
-    work.record.loadgen = work.record.loadgen_dir = None
+    work.record.loadgen = work.record.loadgen_dir = work.record.answers = None
+    work.record.remeasured = []
     try:
         work.results["harness"] = run_loadgen(work, job, work.impl.harness, keep)
     except StageFailure as failure:
@@ -47,6 +49,17 @@ def _serve(work: CellWork, job: Job) -> None:
                 'that stage (-m "not answers") or, in a `command` entry, set answers = "unchecked".',
             ) from None
         raise
+    _confirm_speed(work, job)
+
+
+def _confirm_speed(work: CellWork, job: Job) -> None:
+    runs = work.record.remeasured
+    while reason := work.bench.usual_speeds.why_run_again(work.record):
+        job.log.note(f"{reason} It runs again, to be measured once more.")
+        again = further_run(job, f"remeasured-{len(runs) + 1}", replace(job.load, stamp=new_stamp()))
+        run_loadgen(work, again, work.impl.harness, lambda _, verdict: runs.append(verdict))
+    if runs:
+        job.notes.append(f"It ran {len(runs) + 1} times to confirm its speed, and the quickest run counts.")
 
 
 def _crashed(failure: StageFailure, job: Job) -> bool:
@@ -75,5 +88,5 @@ STAGE = StageDefinition(
     lambda work: work.as_job("harness", partial(_serve, work)),
     needs=("preflight", "build"),
     retry_from="harness",
-    most_runs=2,
+    most_runs=1 + MOST_FURTHER_RUNS,
 )

@@ -11,14 +11,16 @@ from markupsafe import Markup
 from mlconform import __version__
 from mlconform.records import CellRecord
 from mlconform.report import notes, outcome, text
-from mlconform.report.formats.page.data import page_data
+from mlconform.report.comparison import counted_as
+from mlconform.report.formats.page.data import addresses, cause_address, page_data
 from mlconform.report.view import View
 
 _HERE = Path(__file__).parent
 # With more columns a matrix starts dense: a symbol to a cell. The script then goes by the window's width.
 _MOST_WIDE_COLUMNS = 8
 # In a dense matrix these marks become one dot. The others are too common to be worth one.
-_NOTABLE_MARKS = frozenset("uflbw")
+_NOTABLE_MARKS = frozenset("udatflbw")
+_SCRIPTS = ("elements.js", "panel.js", "log.js", "filters.js", "keyboard.js", "address.js")
 
 
 def render_page(view: View) -> str:
@@ -30,9 +32,10 @@ def render_page(view: View) -> str:
         optimized=False,  # Folding constants costs more than it saves in a template that is used once.
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    script = _asset("page.js")
+    script = "\n".join(map(_asset, _SCRIPTS))
     cells = view.report.cells
     index = {id(cell): number for number, cell in enumerate(cells)}
+    names = addresses(cells)
     return environment.from_string(_asset("page.html")).render(
         view=view,
         run=view.report.run,
@@ -40,13 +43,19 @@ def render_page(view: View) -> str:
         totals=outcome.totals(cells),
         tone=_tone(view),
         models=list(dict.fromkeys(cell.model for cell in cells)),
-        longest_model=max((len(cell.model) for cell in cells), default=0),
-        gpus=list(dict.fromkeys(column.place.gpu for matrix in view.matrices for column in matrix.columns)),
+        longest_model=max((len(cell.model) for cell in cells if not cell.not_offered), default=0),
+        gpus=list(
+            dict.fromkeys(
+                [*(c.place.gpu for m in view.matrices for c in m.columns), *(cell.gpu for cell in cells)]
+            )
+        ),
         marks={note.mark for cell in cells for note in view.notes(cell)},
         most_wide_columns=_MOST_WIDE_COLUMNS,
         glance=_glance,
         chip=lambda cell: _chip(view, cell, index[id(cell)]),
-        number=lambda cell: index.get(id(cell)),
+        address=lambda cell: names[index[id(cell)]] if id(cell) in index else None,
+        cause_address=cause_address,
+        counted_as=counted_as,
         notes=notes,
         outcome=outcome,
         text=text,
@@ -54,7 +63,7 @@ def render_page(view: View) -> str:
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=Markup(_embeddable(page_data(view))),
+        data=Markup(_embeddable(page_data(view, names))),
     )
 
 

@@ -1,31 +1,67 @@
 """What the page's script needs to filter cells and to fill a cell's panel."""
 
+import hashlib
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
-from mlconform.records import STATUSES, CellRecord, StageRecord
+from mlconform.records import STATUSES, CellRecord, StageRecord, variant_of
 from mlconform.report import checks, notes
+from mlconform.report.causes import Cause
 from mlconform.report.history import points_of
+from mlconform.report.identity import key_text
 from mlconform.report.outcome import needs_attention
 from mlconform.report.text import pairs, printable, when
 from mlconform.report.view import View
 
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./-]+")
+_NOT_IN_AN_ADDRESS = re.compile(r"[^A-Za-z0-9_.-]+")
 _SUMMARY_NAME = "mlperf_log_summary.txt"
 _STATUS_DIGITS = {status: str(number) for number, status in enumerate(STATUSES)}
 
 
-def page_data(view: View) -> dict[str, object]:
-    cause_of = {id(cell): number for number, cause in enumerate(view.causes) for cell in cause.cells}
+def addresses(cells: Iterable[CellRecord]) -> list[str]:
+    """For links, which must mean the same cell on a later night. They need no quoting."""
+    seen: Counter[str] = Counter()
+    found = []
+    for cell in cells:
+        name = _NOT_IN_AN_ADDRESS.sub("_", f"{cell.impl}-{cell.model}-{cell.scenario}-{cell.gpu}"[:100])
+        address = f"{name}-{_checksum(key_text(cell))}"
+        seen[address] += 1  # Separate runs may have used different cards.
+        found.append(address if seen[address] == 1 else f"{address}-{seen[address]}")
+    return found
+
+
+def cause_address(cause: Cause) -> str:
+    return _checksum(repr(cause.key))
+
+
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
+
+
+def page_data(view: View, names: Sequence[str]) -> dict[str, object]:
+    """`names` are the cells' addresses."""
+    causes = ((cause, cause_address(cause)) for cause in view.causes)
+    cause_of = {id(cell): address for cause, address in causes for cell in cause.cells}
+    matrix_of = {
+        id(cell): number
+        for number, matrix in enumerate(view.matrices)
+        for cell in (*matrix.cells, *matrix.not_offered)
+    }
     return {
         "statuses": STATUSES,
         "legend": notes.LEGEND,
         "nights": [printable(when(night.started)) for night in view.nights],
-        "cells": [_cell(view, cell, cause_of.get(id(cell))) for cell in view.report.cells],
+        "cells": [
+            _cell(view, cell, cause_of.get(id(cell))) | {"address": address, "matrix": matrix_of[id(cell)]}
+            for cell, address in zip(view.report.cells, names, strict=True)
+        ],
     }
 
 
-def _cell(view: View, cell: CellRecord, cause: int | None) -> dict[str, object]:
+def _cell(view: View, cell: CellRecord, cause: str | None) -> dict[str, object]:
     kind, change = view.change(cell)
     return _given(
         impl=cell.impl,
@@ -35,8 +71,9 @@ def _cell(view: View, cell: CellRecord, cause: int | None) -> dict[str, object]:
         host=cell.host,
         card=cell.card,
         uuids=cell.gpu_uuids,
-        variant=pairs(cell.variant),
-        batch=cell.batch_size,
+        variant=pairs(variant_of(cell)),
+        batch=None if str(cell.batch_size) == cell.conditions.get("batch_size") else cell.batch_size,
+        lacking=cell.not_offered or None,
         status=cell.status,
         attention=needs_attention(cell) or kind == "regressed" or None,
         cause=cause,
@@ -47,7 +84,8 @@ def _cell(view: View, cell: CellRecord, cause: int | None) -> dict[str, object]:
         forecast=printable(notes.forecast(cell)),
         rerun=printable(cell.rerun),
         change=kind,
-        since=str(change or ""),
+        since=printable(str(change or "")),
+        onset=printable(view.remarks.since(cell)),
         notes=[(note.mark, printable(note.detail)) for note in view.notes(cell)],
         stages=[_stage(view, name, stage) for name, stage in cell.stages.items()],
         proofs=[
@@ -101,6 +139,7 @@ def _history(view: View, cell: CellRecord) -> dict[str, object] | None:
     if len(view.nights) < 2:
         return None
     points = points_of(cell, view.nights)
+    latencies = [point and point.latency_ms for point in points]
     builds = [point and point.build_seconds for point in points]
     unit = next((point.unit for point in reversed(points) if point and point.figure), "")
     figures = [point.figure if point and point.unit == unit else None for point in points]
@@ -110,6 +149,7 @@ def _history(view: View, cell: CellRecord) -> dict[str, object] | None:
         builds=builds if any(builds) else None,
         unit=unit,
         figures=figures if any(figures) else None,
+        latencies=latencies if any(latencies) else None,
     )
 
 

@@ -1,0 +1,44 @@
+"""What a host had on one night and on another: driver, cards, images and packages."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from mlconform.records import LAB_ENTRY, HostRecord
+from mlconform.report.text import cards
+
+Difference = tuple[str, str | None, str | None]  # Its name, and its value before and after.
+
+
+def last_known(oldest_first: Iterable[HostRecord]) -> dict[str, HostRecord]:
+    """Each host as it was last seen. A run of one implementation says nothing of the others."""
+    known: dict[str, HostRecord] = {}
+    for host in oldest_first:
+        if host.environment or host.gpus or host.name not in known:
+            earlier = known.get(host.name, host).implementations
+            known[host.name] = replace(host, implementations=earlier | host.implementations)
+    return known
+
+
+def differences(old: HostRecord, new: HostRecord, only: str | None = None) -> Iterator[Difference]:
+    """`only` leaves out the versions of other implementations."""
+    tables = [("", old.environment, new.environment)]
+    if old.environment and new.environment:
+        tables.append(("", {"GPUs": cards(old)}, {"GPUs": cards(new)}))
+    for impl, now in new.implementations.items():
+        if only in (None, impl.partition("[")[0]):
+            then = old.implementations.get(impl, {})
+            # The first release did not record it, which is no change in the lab file.
+            unrecorded = {LAB_ENTRY: now[LAB_ENTRY]} if then and LAB_ENTRY in now else {}
+            tables.append((f"{impl} ", unrecorded | then, now))
+    for prefix, before, after in tables:
+        if before and after:  # A run that recorded nothing did not see a change.
+            for name in {**before, **after}:
+                if before.get(name) != after.get(name):
+                    yield prefix + name, before.get(name), after.get(name)
+
+
+def describe(name: str, before: str | None, after: str | None) -> str:
+    if name.endswith(f" {LAB_ENTRY}"):
+        return f"the lab file's entry {name.removesuffix(f' {LAB_ENTRY}')} was edited"
+    return f"{name} {before or 'none'} to {after or 'none'}"
