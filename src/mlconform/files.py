@@ -1,12 +1,16 @@
 """Reads files as people really save them, and writes ours so that a crash leaves no half of one."""
 
 import codecs
+import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from mlconform.errors import InputError
 
@@ -17,6 +21,8 @@ else:
 
 MIB = 1024**2
 GIB = 1024**3
+
+_RAW_BYTE = re.compile("[\ud800-\udfff]")
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _BYTE_ORDER_MARKS = (
@@ -67,6 +73,20 @@ def read_text(path: Path, *, limit_mib: int) -> str:
         return decode_text(path.read_bytes())
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its rights.") from None
+
+
+def as_utf8(text: str) -> str:
+    """With `\\xe9` for each byte of a file's name that is not UTF-8, which JSON cannot hold."""
+    return _RAW_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+
+
+def encode_json(value: object) -> bytes:
+    """Paths become text, whatever bytes their names have."""
+    try:
+        return msgspec.json.encode(value, enc_hook=str)
+    except UnicodeEncodeError:
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=False)
+        return _RAW_BYTE.sub(lambda byte: f"\\\\x{ord(byte[0]) & 0xFF:02x}", text).encode()
 
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> None:

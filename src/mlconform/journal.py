@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from mlconform.errors import InputError
+from mlconform.files import encode_json
 from mlconform.records import SCHEMA_VERSION, CellRecord, Report, RunInfo
 
 JOURNAL_NAME = "journal.jsonl"
@@ -44,7 +45,7 @@ class Journal:
         """Safe from several processes. With `durable` the entry also survives a power cut."""
         entry = Entry(schema_version=SCHEMA_VERSION, run=run, cells=cells or [], versions=versions or {})
         # The leading newline keeps this entry clear of one that a crash or a full disk cut short.
-        unwritten = memoryview(b"\n" + msgspec.json.encode(entry) + b"\n")
+        unwritten = memoryview(b"\n" + encode_json(entry) + b"\n")
         with self.path.open("ab", buffering=0) as stream:
             while unwritten:
                 unwritten = unwritten[stream.write(unwritten) :]

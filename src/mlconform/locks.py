@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from mlconform.errors import InputError
+
 _POLL_SECONDS = 0.02
 
 
@@ -63,7 +65,12 @@ def host_lock(resource: str) -> FileLock:
     # Not TMPDIR, which schedulers and CI runners set per job: two jobs must see the same locks.
     shared_root = Path("/tmp") if os.access("/tmp", os.W_OK) else Path(tempfile.gettempdir())
     folder = Path(os.environ.get("MLCONFORM_LOCK_DIR") or shared_root / "mlconform-locks")
-    with suppress(FileExistsError):
+    with suppress(OSError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)
+    if not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
+        raise InputError(
+            f"The lock folder {folder} cannot be written. Make it a folder that every user may write to "
+            "(`chmod 1777`), or set MLCONFORM_LOCK_DIR to another, the same for all runs on this host."
+        )
     return FileLock(folder / f"{hashlib.sha256(os.fsencode(resource)).hexdigest()[:32]}.lock")

@@ -1,32 +1,83 @@
 """Makes text safe for a log, a report or a terminal: secrets are masked, and control codes dropped."""
 
+import base64
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 MASK = "***"
 
 # Shorter values ("1", "true") are settings, and masking them everywhere would shred a log.
 _SHORTEST_SECRET = 6
-_WORDS = "token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private|license)[_-]?key"
-_SECRET_NAME = re.compile(rf"(?:{_WORDS}|[_-](?:key|pat|pass|auth))(?:[_-]?\d+)?$|secret|password", re.I)
+_WORDS = (
+    "token|secret|password|passwd|passphrase|credentials?|jwt|auth_config"
+    "|(?:api|access|secret|private|license)[_-]?key"
+)
+_SECRET_NAME = re.compile(rf"(?:{_WORDS}|[_-](?:pat|pass|pwd|auth))(?:[_-]?\d+)?$|secret|password", re.I)
+# A key may open a lock or a table. The second kind says so in its name, and holds a name itself.
+_KEY_NAME = re.compile(r"[_-]key(?:[_-]?\d+)?$", re.I)
+_TABLE_KEY_NAME = re.compile(
+    r"(?:^|[_-])(?:model|cache|config|dataset|data|engine|sort|primary|partition|object|project|job|input|"
+    r"output|text|label|metric|benchmark|scenario|system)[_-]key",
+    re.I,
+)
+_LONGEST_NAME = 40
+_JSON_SECRET = re.compile(rf'"\w*(?:auth|{_WORDS})"\s*:\s*"([^"]+)"', re.I)
+_PLAIN_NAME = re.compile(r"(?:\d{0,4}[A-Za-z]{0,14}\d{0,4}[A-Za-z]?(?:[._/-]|$)){1,8}")
 # "pad_token" and "first token" are the daily vocabulary of language models.
 _NOT_MODEL_TOKEN = "".join(
     rf"(?<!{word}[_ ])"
     for word in ("pad", "eos", "bos", "unk", "first", "next", "per", "output", "unexpected")
 )
 
+# Parts of a command, as a shell or a Python list shows it. A value in quotes may have spaces.
+_LOG_IN = "docker|podman|buildah|skopeo|nerdctl|oras|registry|remote|az|oc"
+_ARGUMENTS = r"(?:[^|;&\n]|&(?!&)){0,1000}?[ \t][\"']?"
+_GAP = r"(?:[\"']?,?[ \t]+|=)?[\"']?"
+_VALUE = r"(?:[^\"'\n]{1,200}(?=[\"'](?:[\s,\])]|$))|[^\s\"']+)"
+
 # Each pattern keeps group 1. It is tried only on lines with one of its cues, which keeps large logs fast.
 _PATTERNS = (
     (
-        ("token", "secret", "passw", "passp", "credential", "_key", "-key", "ikey", "skey", "ekey"),
+        (
+            "token",
+            "secret",
+            "passw",
+            "passp",
+            "credential",
+            "_key",
+            "-key",
+            "ikey",
+            "skey",
+            "ekey",
+            "jwt",
+            "auth_config",
+        ),
         re.compile(
             rf"({_NOT_MODEL_TOKEN}(?:{_WORDS})\\?[\"']?[ \t]{{0,3}}[=:][ \t]{{0,3}}\\?[\"']?)"
-            r"(?![\d.]{1,12}\b|none\b|true\b|false\b|null\b|[:$<{*])[^\s\"'\\,;&]{4,}",
+            r"(?![\d.]{1,12}(?![\w.]|[-+/=~]+\w)|none\b|true\b|false\b|null\b|[:$<{*])[^\s\"'\\,;&]{4,}",
             re.I,
         ),
     ),
     (("--",), re.compile(rf"(--[\w.-]{{0,40}}(?:{_WORDS})[\"']?,?[ \t]+[\"']?)(?!-)[^\s\"']{{4,}}", re.I)),
+    (("auth",), re.compile(r"(\\*[\"']auth\\*[\"']: ?\\*[\"'])[\w+/=-]{8,}", re.I)),
+    (("eyj",), re.compile(r"()\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*")),
+    # In an address or a header even a number is a secret, where elsewhere it would be a count.
+    (
+        ("token=", "key=", "auth=", "jwt=", "secret=", "password="),
+        re.compile(rf"([?&](?:amp;)?(?:[\w-]{{0,40}}(?:{_WORDS})|key|auth)=)(?![$<{{*])[^\s&\"'\\]+", re.I),
+    ),
+    (("-token",), re.compile(r"((?:private|job|deploy|auth)-token: ?)(?![$<{*])[^\s\"'\\]+", re.I)),
+    # These flags mean something else to other programs: `docker run -u 1000:1000 -p 80:80`.
+    (
+        ("curl",),
+        re.compile(
+            rf"(\bcurl\b{_ARGUMENTS}(?:-[A-Za-z]{{0,4}}[uU]|--(?:proxy-)?user){_GAP}[^\s:\"']*:){_VALUE}"
+        ),
+    ),
+    (("login",), re.compile(rf"(\b(?:{_LOG_IN})[\"', ]+login\b{_ARGUMENTS}-p{_GAP})(?!-){_VALUE}")),
+    (("sshpass",), re.compile(rf"(\bsshpass[\"',]* [\"']?-p{_GAP}){_VALUE}")),
     (("bearer ",), re.compile(r"(bearer )[\w.~+/=-]{8,}", re.I)),
     (("authorization",), re.compile(r"(authorization[\"']?: ?[\"']?(?:basic|token) )[\w.~+/=-]+", re.I)),
     (("@",), re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")),
@@ -44,23 +95,62 @@ _PATTERNS = (
 _CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _known_values: set[str] = set()
+_keys: set[str] = set()  # Those of them that may yet prove to be no secret.
+_public_names: set[str] = set()
 
 
 def remember_secrets(variables: Mapping[str, str]) -> None:
     """From now on, masks the values of those variables whose names mark them as secrets."""
     for name, value in variables.items():
-        if _SECRET_NAME.search(name) and not _is_a_path(value):
-            # Logs are masked line by line, so a key of many lines is remembered by line.
-            _known_values.update(line for line in value.splitlines() if len(line) >= _SHORTEST_SECRET)
+        is_certain = bool(_SECRET_NAME.search(name))
+        is_key = _KEY_NAME.search(name) and not (_TABLE_KEY_NAME.search(name) and _is_plain_name(value))
+        if (is_certain or (is_key and not _is_public(value))) and not _is_a_path(value):
+            parts = {part for part in _parts_of(value) if len(part) >= _SHORTEST_SECRET}
+            if is_certain:
+                _keys.difference_update(parts)
+            else:
+                _keys.update(parts - _known_values)
+            _known_values.update(parts)
+
+
+def never_mask(names: Iterable[str]) -> None:
+    """These name models, hosts and the like. A `..._KEY` that is part of one is no secret."""
+    _public_names.update(names)
+    _known_values.difference_update([key for key in _keys if _is_public(key)])
+
+
+def _is_public(value: str) -> bool:
+    return any(value in name for name in _public_names)
+
+
+def _is_plain_name(value: str) -> bool:
+    return len(value) <= _LONGEST_NAME and bool(_PLAIN_NAME.fullmatch(value))
+
+
+def _parts_of(value: str) -> Iterator[str]:
+    """Logs are masked line by line, and a tool prints the fields of a JSON value each by itself."""
+    fields = _JSON_SECRET.findall(value)
+    yield from [value, *fields] if fields else value.splitlines()
+    for field in fields:
+        with suppress(ValueError):  # Docker's `auth` is "user:password" in Base64.
+            yield base64.b64decode(field, validate=True).decode().partition(":")[2]
 
 
 def _is_a_path(value: str) -> bool:
     return value.startswith("/") and os.path.exists(value)  # noqa: PTH110 - Path.exists raises on long names.
 
 
-def redact(text: str) -> str:
+def redact(text: str, *, same_length: bool = False) -> str:
+    """With `same_length` a mask takes as many bytes as its secret, so that a binary file keeps its layout."""
+
+    def mask(secret: str) -> str:
+        return "*" * len(secret.encode(errors="surrogateescape")) if same_length else MASK
+
     for value in sorted(_known_values, key=len, reverse=True):
-        text = text.replace(value, MASK)
+        if value in text:
+            text = text.replace(value, mask(value))
+        if "\0" in text:  # As UTF-16 has it.
+            text = text.replace("\0".join(value), "\0".join("*" * len(value)))
     lower_case = text.lower()
     present = [
         (found, pattern) for cues, pattern in _PATTERNS if (found := [c for c in cues if c in lower_case])
@@ -70,7 +160,11 @@ def redact(text: str) -> str:
     lines, lower_case_lines = text.split("\n"), lower_case.split("\n")
     for cues, pattern in present:
         for number in {n for cue in cues for n, line in enumerate(lower_case_lines) if cue in line}:
-            lines[number] = pattern.sub(rf"\g<1>{MASK}", lines[number])
+            # A NUL ends a value, as in a copy of a process's variables.
+            pieces = lines[number].split("\0")
+            lines[number] = "\0".join(
+                [pattern.sub(lambda m: m[1] + mask(m[0][len(m[1]) :]), p) for p in pieces]
+            )
     return "\n".join(lines)
 
 

@@ -11,24 +11,29 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mlconform.cli.output import add_json_flag, print_json, wants_color
 from mlconform.errors import InputError
-from mlconform.flag_values import absolute_path, comma_list
-from mlconform.lab.assignments import Assignment, assign, ci_matrix
+from mlconform.flag_values import absolute_path, comma_list, slowdown
+from mlconform.lab.assignments import assign, ci_matrix
 from mlconform.lab.hosts import SlurmSettings
-from mlconform.lab.jobs import Night
+from mlconform.lab.jobs import Job, Night, run_so_far
 from mlconform.lab.labfile import Lab, load_lab
 from mlconform.lab.results import gather
-from mlconform.lab.slurm import Slurm, SlurmError
-from mlconform.lab.submission import Submission, prepare
-from mlconform.redaction import redact
+from mlconform.lab.resuming import NightPlan, is_complete, load_plan, save_plan
+from mlconform.lab.slurm import FORGOTTEN, Slurm, SlurmError
+from mlconform.lab.submission import JOBS_FOLDER, Submission, prepare, run_dir_of
+from mlconform.redaction import MASK, redact
 from mlconform.report import exit_status, load_past, print_summary, publish
 from mlconform.report.masking import masked
+from mlconform.report.outcome import counted
 from mlconform.report.text import one_line
 from mlconform.runner.folder import claim, new_run_id, point_latest_at
 
 # Each job gets its own value of these, or they only make sense for the merged report.
 _NOT_FOR_JOBS = ("--gpu", "--report-dir", "--lab", "--host-name", "--baseline", "--resume", "--rerun-failed")
+_DRY_RUN_PATIENCE_SECONDS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RUN",
         help="compare with this run",
     )
+    add("--max-slowdown", type=slowdown, metavar="FACTOR", help="a cell this many times slower has regressed")
+    add("--resume", type=absolute_path, metavar="NIGHT", help="finish that night, in its own folder")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--dry-run", action="store_true", help="print the Slurm jobs, and submit none")
     instead(
@@ -75,30 +82,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    lab = load_lab(args.lab)
-    assignments = assign(lab, hosts=args.host, gpus=args.gpu)
+    plan, lab = _resumed_plan(args) if args.resume else _new_plan(args)
     if args.matrix:
-        _print_matrix(args, ci_matrix(lab, assignments))
+        _print_matrix(args, ci_matrix(lab, plan.assignments))
         return 0
-    for argument in args.pytest_arguments:
+    for argument in plan.pytest_arguments:
         if (flag := argument.partition("=")[0]) in _NOT_FOR_JOBS:
             raise InputError(
                 f"{flag} cannot be passed on to the jobs. See `mlconform lab --help` for its own."
             )
-    out_dir = _report_folder(args.report_dir)
-    past = load_past(args.baseline)  # Now, so that a wrong path does not cost the night.
-    slurm = Slurm()
-    submissions = _prepare(args, lab, assignments, slurm, out_dir)
+    out_dir = args.resume.resolve() if args.resume else _report_folder(args.report_dir)
+    # Now, so that a wrong path does not cost the night.
+    past = load_past(
+        [Path(run) for run in plan.baselines], exclude=[out_dir, *out_dir.glob(f"{JOBS_FOLDER}/*")]
+    )
+    slurm = Slurm(required=not args.dry_run)
+    submissions, complete = _prepare(plan, lab, _gpu_types(slurm, plan, is_dry_run=args.dry_run), out_dir)
     if args.dry_run:
         _print_submissions(args, slurm, submissions)
         return 0
 
-    lock = claim(out_dir, resuming=False)  # Keeps `prune`, and a second night, away from it.
+    lock = claim(out_dir, resuming=bool(args.resume))  # Keeps `prune`, and a second night, away from it.
+    save_plan(replace(plan, job_name=slurm.job_name), out_dir)
     night = Night(slurm, submissions, lab.slurm or SlurmSettings(), _show)
-    _show(f"Submitting as {slurm.job_name}. The report goes to {out_dir}")
+    _show(f"Submitting {counted(len(submissions), 'job')} as {slurm.job_name}. The report goes to {out_dir}")
     with _interruptible(night) as signals:
         night.run()
-        report = gather(night.jobs, out_dir)
+        report = gather([*(Job(each, state=FORGOTTEN, over=True) for each in complete), *night.jobs], out_dir)
         report.run.warnings += [*night.warnings, *past.warnings]
         comparison = publish(report, out_dir, baseline=past.baseline, history=past.history)
         point_latest_at(out_dir)
@@ -121,14 +131,73 @@ def _report_folder(chosen: Path | None) -> Path:
     return folder
 
 
-def _prepare(
-    args: argparse.Namespace, lab: Lab, assignments: Sequence[Assignment], slurm: Slurm, out_dir: Path
-) -> list[Submission]:
+def _new_plan(args: argparse.Namespace) -> tuple[NightPlan, Lab]:
+    lab = load_lab(args.lab)
+    plan = NightPlan(assignments=assign(lab, hosts=args.host, gpus=args.gpu))
+    return _with_flags(plan, lab, args), lab
+
+
+def _resumed_plan(args: argparse.Namespace) -> tuple[NightPlan, Lab]:
+    if args.host or args.gpu or args.matrix or args.report_dir not in (None, args.resume):
+        raise InputError(
+            "--resume finishes a night's own jobs, in its own folder. "
+            "Drop --host, --gpu, --matrix and --report-dir."
+        )
+    plan = load_plan(args.resume)
+    lab = load_lab(args.lab or (Path(plan.lab) if plan.lab else None))
+    if unlisted := [each.host for each in plan.assignments if each.host and each.host not in lab.hosts]:
+        raise InputError(f"That night had a job on {unlisted[0]}, which the lab file lacks. Give its --lab.")
+    if not args.pytest_arguments and any(MASK in argument for argument in plan.pytest_arguments):
+        raise InputError(
+            "That night's arguments held a secret, which was not kept. Give them again, after --."
+        )
+    return _with_flags(plan, lab, args), lab
+
+
+def _with_flags(plan: NightPlan, lab: Lab, args: argparse.Namespace) -> NightPlan:
+    return replace(
+        plan,
+        lab=str(lab.path) if lab.path else None,
+        pytest_arguments=args.pytest_arguments or plan.pytest_arguments,
+        # By the time that a night is resumed, `latest` may point at the night itself.
+        baselines=[str(run.resolve()) for run in args.baseline] or plan.baselines,
+        max_slowdown=args.max_slowdown or plan.max_slowdown,
+    )
+
+
+def _gpu_types(slurm: Slurm, plan: NightPlan, *, is_dry_run: bool) -> dict[str, list[str]]:
     try:
-        gpu_types = slurm.gpu_types()
+        if is_dry_run:
+            return slurm.gpu_types(_DRY_RUN_PATIENCE_SECONDS)
+        states = slurm.states(plan.job_name) if plan.job_name else {}
+        if going := [job_id for job_id, state in states.items() if not state.has_ended]:
+            raise InputError(
+                f"Slurm still has jobs of that night ({', '.join(going)}). Wait for them, or run "
+                f"`scancel --name={plan.job_name}`, and then resume it."
+            )
+        return slurm.gpu_types()
     except SlurmError as error:
-        raise InputError(f"Slurm does not answer: {error}. Check it with `scontrol ping`.") from None
-    return [prepare(assignment, lab, out_dir, args.pytest_arguments, gpu_types) for assignment in assignments]
+        if not is_dry_run:
+            raise InputError(f"Slurm does not answer: {error}. Check it with `scontrol ping`.") from None
+        _show(
+            f"Slurm does not answer ({error}), so each GRES type is the lab file's, or else the GPU's name."
+        )
+        return {}
+
+
+def _prepare(
+    plan: NightPlan, lab: Lab, gpu_types: dict[str, list[str]], out_dir: Path
+) -> tuple[list[Submission], list[Submission]]:
+    """The jobs that are to be submitted, and those of a resumed night that are complete."""
+    limit = [f"--max-slowdown={plan.max_slowdown:g}"] if plan.max_slowdown else []
+    due: list[Submission] = []
+    complete: list[Submission] = []
+    for assignment in plan.assignments:
+        begun = run_so_far(run_dir_of(assignment, out_dir))
+        host = begun.cells[0].host if begun else None
+        submission = prepare(assignment, lab, out_dir, [*limit, *plan.pytest_arguments], gpu_types, host)
+        (complete if is_complete(begun) else due).append(submission)
+    return due, complete
 
 
 def _print_matrix(args: argparse.Namespace, jobs: list[dict[str, str]]) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from mlconform.files import encode_json
+
 _NARROWEST = 40
 _UNWRAPPED = 10_000
 
@@ -33,4 +35,4 @@ def reconfigure_output(**settings: Any) -> None:
 
 def print_json(result: object) -> None:
     reconfigure_output(encoding="utf-8")  # JSON has no other, whatever the locale.
-    print(msgspec.json.format(msgspec.json.encode(result, enc_hook=str)).decode())
+    print(msgspec.json.format(encode_json(result)).decode())

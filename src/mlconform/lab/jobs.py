@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mlconform.errors import InputError
 from mlconform.lab.hosts import SlurmSettings
@@ -39,17 +40,22 @@ class Job:
     started: float | None = None
     give_up_at: float = math.inf  # Set once it has been asked to stop.
     shown: str = ""
+    ended_before: str | None = None  # When the run that it resumes had ended.
 
     def __str__(self) -> str:
         return f"{f'Slurm job {self.id}' if self.id else 'The job'} ({self.submission.assignment})"
 
     def read(self) -> Report | None:
-        """Its run so far, if it has planned any cell."""
-        with suppress(InputError, OSError):
-            # Listing a folder makes NFS look again for files that were not there a moment ago.
-            if any(self.submission.run_dir.iterdir()) and (report := load_run(self.submission.run_dir)).cells:
-                return report
-        return None
+        return run_so_far(self.submission.run_dir)
+
+
+def run_so_far(run_dir: Path) -> Report | None:
+    """A job's run, if it has planned any cell."""
+    with suppress(InputError, OSError):
+        # Listing a folder makes NFS look again for files that were not there a moment ago.
+        if any(run_dir.iterdir()) and (report := load_run(run_dir)).cells:
+            return report
+    return None
 
 
 class Night:
@@ -92,7 +98,8 @@ class Night:
         if self._interruptions:
             job.over, job.trouble = True, "was not submitted, as the night was interrupted"
             return
-        job.submission.run_dir.mkdir(parents=True)
+        job.submission.run_dir.mkdir(parents=True, exist_ok=True)
+        job.ended_before = report.run.finished if (report := job.read()) else None
         try:
             job.id = self._slurm.submit(job.submission.options, job.submission.script)
             job.submitted = time.monotonic()
@@ -193,6 +200,6 @@ class Night:
 
 
 def _state_on_disk(job: Job) -> JobState:
-    if not (report := job.read()):
+    if not (report := job.read()) or (job.ended_before and report.run.finished == job.ended_before):
         return job.state
     return FORGOTTEN if report.run.finished else JobState("RUNNING", job.state.node)

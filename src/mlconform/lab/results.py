@@ -1,5 +1,6 @@
 """Merges what a night's jobs left, and says in the report why anything is missing."""
 
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,7 +27,10 @@ def gather(jobs: Sequence[Job], out_dir: Path) -> Report:
     for job, run in runs:
         if run is None and not job.submission.assignment.host:
             expected.setdefault(ANY_NODE, []).append(job.submission.assignment.gpu)
-    report = merge([job.submission.run_dir for job, run in runs if run], out_dir, expected=expected)
+    # These are the jobs of one night, however long after it the last was resumed.
+    report = merge(
+        [job.submission.run_dir for job, run in runs if run], out_dir, expected=expected, max_age=math.inf
+    )
 
     troubles = []
     for job, run in runs:
@@ -44,6 +48,8 @@ def _trouble(job: Job, run: Report | None) -> str:
         return job.trouble
     if run is None:
         return f"ended without a report{_last_words(job)}"
+    if job.ended_before and run.run.finished == job.ended_before:
+        return f"did not resume its run{_last_words(job)}"
     if not run.run.finished:
         return f"died before its run had ended{_last_words(job)}"
     if job.state.name == "FAILED" and exit_status(run) == 0:

@@ -49,8 +49,9 @@ FORGOTTEN = JobState("FORGOTTEN")
 class Slurm:
     """All jobs share one unique name, so that even one whose sbatch never answered can be cancelled."""
 
-    def __init__(self) -> None:
-        if missing := [name for name in ("sbatch", "squeue", "scancel", "sinfo") if not shutil.which(name)]:
+    def __init__(self, *, required: bool = True) -> None:
+        missing = [name for name in ("sbatch", "squeue", "scancel", "sinfo") if not shutil.which(name)]
+        if missing and required:
             raise InputError(
                 f"Slurm's {missing[0]} is not on PATH. Run this on a login node. For CI runners use "
                 "--matrix, and on one host `mlconform run`."
@@ -58,9 +59,11 @@ class Slurm:
         self.job_name = f"mlconform-{secrets.token_hex(4)}"
         self._ours = (f"--name={self.job_name}", f"--user={os.getuid()}")
 
-    def gpu_types(self) -> dict[str, list[str]]:
+    def gpu_types(self, seconds: float = _ANSWER_SECONDS) -> dict[str, list[str]]:
         """The GRES types of each node's GPUs."""
-        lines = _call("sinfo", "--all", "--Node", "--noheader", "--format=%N|%G").splitlines()
+        lines = _call(
+            "sinfo", "--all", "--Node", "--noheader", "--format=%N|%G", seconds=seconds
+        ).splitlines()
         return {node: _GPU_TYPE.findall(gres) for node, _, gres in (line.partition("|") for line in lines)}
 
     def sbatch_command(self, options: Sequence[str]) -> list[str]:
@@ -73,9 +76,10 @@ class Slurm:
             raise SlurmError(f"sbatch gave no job id, but: {answer.strip()}")
         return match[1]
 
-    def states(self) -> dict[str, JobState]:
-        """Of our jobs, by id."""
-        answer = _call("squeue", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%r", *self._ours)
+    def states(self, job_name: str = "") -> dict[str, JobState]:
+        """Of our jobs, or of an earlier night's, by id."""
+        whose = (f"--name={job_name}", self._ours[1]) if job_name else self._ours
+        answer = _call("squeue", "--all", "--noheader", "--states=all", "--format=%i|%T|%N|%r", *whose)
         rows = (line.strip().split("|", 3) for line in answer.splitlines())
         return {row[0]: JobState(*row[1:]) for row in rows if len(row) == 4}
 
@@ -89,20 +93,20 @@ class Slurm:
         _call("scancel", *self._ours, *([job_id] if job_id else []))
 
 
-def _call(*argv: str, script: str = "") -> str:
+def _call(*argv: str, script: str = "", seconds: float = _ANSWER_SECONDS) -> str:
     try:
         done = subprocess.run(
             argv,
             input=os.fsencode(script),
             capture_output=True,
-            timeout=_ANSWER_SECONDS,
+            timeout=seconds,
             env={
                 name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED_VARIABLES)
             },
             start_new_session=True,  # Ctrl-C must not cut a submission short.
         )
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{argv[0]} gave no answer in {_ANSWER_SECONDS} s") from None
+        raise SlurmError(f"{argv[0]} gave no answer in {seconds:g} s") from None
     except OSError as error:
         raise SlurmError(f"{argv[0]} could not be started: {error.strerror}") from None
     if done.returncode:

@@ -33,22 +33,27 @@ class Submission:
         return f"#!/bin/sh\ncd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(self.command)}\n"
 
 
+def run_dir_of(assignment: Assignment, out_dir: Path) -> Path:
+    return out_dir / JOBS_FOLDER / assignment.label
+
+
 def prepare(
     assignment: Assignment,
     lab: Lab,
     out_dir: Path,
     pytest_arguments: Sequence[str],
     gpu_types: Mapping[str, Sequence[str]],
+    begun_on: str | None = None,
 ) -> Submission:
-    """`gpu_types` are the GRES types that each node has."""
+    """`gpu_types` are the GRES types that each node has. With `begun_on`, that host's run is resumed."""
     settings = lab.slurm or SlurmSettings()
     host = lab.hosts[assignment.host] if assignment.host else Host(gpus=[])
-    node = host.node or assignment.host
+    node = host.node or assignment.host or begun_on
     node = next((known for known in gpu_types if node and known.lower() == node.lower()), node)
     offered = (
         gpu_types.get(node, ()) if node else sorted({each for types in gpu_types.values() for each in types})
     )
-    run_dir = out_dir / JOBS_FOLDER / assignment.label
+    run_dir = run_dir_of(assignment, out_dir)
     output = run_dir.with_name(f"{assignment.label}.out")
     minutes = math.ceil(settings.run_timeout / 60)
     latest_end = math.ceil(settings.start_timeout / 60) + minutes + _DEADLINE_MARGIN_MINUTES
@@ -64,7 +69,8 @@ def prepare(
         "comment": assignment.label,
         "output": _as_pattern(str(output)),
     }
-    flags = {"gpu": assignment.gpu, "report-dir": run_dir, "lab": lab.path, "host-name": assignment.host}
+    folder_flag = "resume" if begun_on else "report-dir"
+    flags = {"gpu": assignment.gpu, folder_flag: run_dir, "lab": lab.path, "host-name": assignment.host}
     python = str(host.python or settings.python or sys.executable)
     return Submission(
         assignment,

@@ -13,6 +13,7 @@ from mlconform.hardware.targets import choose_targets
 from mlconform.lab.labfile import load_lab
 from mlconform.plugin import configuration, flags, markers
 from mlconform.plugin.assertions import assert_passed, assert_proven
+from mlconform.plugin.closed_pipe import ClosedPipe
 from mlconform.plugin.collection import Collection
 from mlconform.plugin.execution import Execution
 from mlconform.plugin.interrupts import Interrupts
@@ -94,6 +95,8 @@ def _configure(config: pytest.Config) -> None:
             Recording(config, request, lab, plan, interrupts),
             Progress(RunState(request.run_dir), heartbeat),
         ]
+        if config.pluginmanager.get_plugin("terminalreporter"):
+            parts.append(ClosedPipe(config))
         _leave_failures_to_our_summary(config)
     for part in parts:
         config.pluginmanager.register(part, f"mlconform-{type(part).__name__.lower()}")

@@ -13,6 +13,7 @@ import pytest
 
 from mlconform.catalog.models import by_model
 from mlconform.errors import InputError
+from mlconform.files import as_utf8
 from mlconform.hardware.inventory import discover
 from mlconform.journal import Journal
 from mlconform.lab.engine_cache import DEFAULT_LIMIT_GIB, default_cache_dir
@@ -106,9 +107,17 @@ def make_request(config: pytest.Config) -> Request:
         if flag in values and Path(values[flag]).exists() and not Path(values[flag]).is_dir():
             raise InputError(f"--{flag.replace('_', '-')}: {values[flag]} is a file. Name a folder.")
     typed = config.invocation_params.args
+    run_dir = Path(values.get("resume") or values.get("report_dir") or reports / run_id).resolve()
+    engine_cache = Path(values.get("engine_cache") or default_cache_dir()).resolve()
+    for flag, folder in (("--report-dir", run_dir), ("--engine-cache", engine_cache)):
+        if (shown := as_utf8(str(folder))) != str(folder):
+            raise InputError(
+                f"The name of {shown} is not UTF-8, and LoadGen and PyTorch cannot write to such a folder. "
+                f"Rename it, or give another {flag}."
+            )
     return Request(
         run_id=run_id,
-        run_dir=Path(values.get("resume") or values.get("report_dir") or reports / run_id).resolve(),
+        run_dir=run_dir,
         started=time.time(),
         host=values.get("host_name") or default_host_name(),
         inventory=discover(),
@@ -118,13 +127,15 @@ def make_request(config: pytest.Config) -> Request:
         gpus=flags.split_names(values.get("gpu", [])),
         variants=flags.split_names(values.get("variant", [])),
         each_gpu=values.get("each_gpu", False),
-        engine_cache=Path(values.get("engine_cache") or default_cache_dir()).resolve(),
+        engine_cache=engine_cache,
         engine_cache_limit_gib=values.get("engine_cache_limit", DEFAULT_LIMIT_GIB),
         baselines=[Path(run) for run in values.get("baseline", [])],
         time_budget=values.get("time_budget"),
         program=["mlconform", "run"] if packaged else ["pytest"],
-        typed=[redact(argument) for argument in (typed[: typed.index(_PACKAGED)] if packaged else typed)],
-        arguments=[redact(argument) for argument in flags.to_arguments(values)],
+        typed=[
+            as_utf8(redact(argument)) for argument in (typed[: typed.index(_PACKAGED)] if packaged else typed)
+        ],
+        arguments=[as_utf8(redact(argument)) for argument in flags.to_arguments(values)],
         resuming=resumed is not None,
         earlier=unfinished,
         # It may be another user's, and a lab file names commands to run.
@@ -133,7 +144,8 @@ def make_request(config: pytest.Config) -> Request:
 
 
 def encode_request(request: Request) -> bytes:
-    return msgspec.json.encode(request, enc_hook=str)
+    """Paths go as their bytes, which need not be UTF-8."""
+    return msgspec.json.encode(request, enc_hook=lambda path: os.fsencode(path).hex())
 
 
 def decode_request(data: bytes) -> Request:
@@ -141,7 +153,7 @@ def decode_request(data: bytes) -> Request:
 
 
 def _decode_path(_: type, text: str) -> Path:
-    return Path(text)
+    return Path(os.fsdecode(bytes.fromhex(text)))
 
 
 def _earlier_run(given: dict[str, Any]) -> tuple[Report | None, dict[str, CellRecord] | None]:

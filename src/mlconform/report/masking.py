@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from mlconform.files import encode_json
 from mlconform.records import CATEGORIES, STATUSES, Report
-from mlconform.redaction import MASK, redact
+from mlconform.redaction import MASK, never_mask, redact
 from mlconform.report.text import printable
 
 _JSON_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
@@ -19,10 +20,20 @@ _OWN_WORDS = frozenset(
 
 def masked(report: Report) -> Report:
     """The report itself if it holds no secret, else a copy without them."""
-    encoded = msgspec.json.encode(report)
+    try:
+        encoded = msgspec.json.encode(report)
+    except UnicodeEncodeError:  # A path in it has a name that is not UTF-8.
+        return masked(msgspec.json.decode(encode_json(report), type=Report))
+    never_mask(
+        {
+            name
+            for cell in report.cells
+            for name in (cell.impl, cell.model, cell.scenario, cell.gpu, cell.host)
+        }
+    )
     replacements = _replacements(encoded)
     named = _secret_by_name(report)
-    arguments = _masked_arguments(report.run.arguments)
+    arguments = masked_arguments(report.run.arguments)
     if not replacements and not named and arguments == report.run.arguments:
         return report
     document = msgspec.json.decode(encoded)
@@ -63,9 +74,9 @@ def _secret_by_name(report: Report) -> set[tuple[str, str]]:
     return {(name, value) for name, value in entries if _gives_away(f"{name}=", value)}
 
 
-def _masked_arguments(words: list[str]) -> list[str]:
+def masked_arguments(words: list[str]) -> list[str]:
     pairs = zip(["", *words], words, strict=False)
-    return [MASK if _gives_away(f"{flag} ", word) else word for flag, word in pairs]
+    return [MASK if _gives_away(f"{flag} ", word) else redact(word) for flag, word in pairs]
 
 
 def _gives_away(lead: str, value: str) -> bool:

@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from mlconform.files import MIB, write_atomically
+from mlconform.files import MIB, sniff_encoding, write_atomically
 from mlconform.loadgen import logs
 from mlconform.records import Report
 from mlconform.redaction import redact
@@ -34,7 +34,13 @@ def mask_secrets_in(folder: Path, *, already_masked: Path | None = None) -> None
 
 
 def _mask_file(path: Path, size: int) -> None:
-    if size <= _LARGEST_FILE_MASKED and b"\0" not in (content := path.read_bytes())[:4096]:
-        masked = redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-        if masked != content:
-            write_atomically(path, masked)
+    if size > _LARGEST_FILE_MASKED:
+        return
+    masked = content = path.read_bytes()
+    if not (encoding := sniff_encoding(content)).startswith("utf-8"):
+        text = content.decode(encoding, errors="replace")
+        masked = content if (safe := redact(text)) == text else safe.encode(encoding)
+    text = masked.decode(errors="surrogateescape")
+    masked = redact(text, same_length="\0" in text).encode(errors="surrogateescape")
+    if masked != content:
+        write_atomically(path, masked)

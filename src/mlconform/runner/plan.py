@@ -11,8 +11,17 @@ from mlconform.implementations.job import Cell
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.labfile import Lab
 from mlconform.options import conditions
-from mlconform.records import PROBE_SCENARIO, CellRecord, Check, Device, Prediction, Stage, StageRecord
-from mlconform.redaction import redact
+from mlconform.records import (
+    PROBE_SCENARIO,
+    SCENARIOS,
+    CellRecord,
+    Check,
+    Device,
+    Prediction,
+    Stage,
+    StageRecord,
+)
+from mlconform.redaction import never_mask, redact
 from mlconform.runner.conclusion import UNFINISHED
 from mlconform.runner.request import Request, timestamp
 from mlconform.runner.stages import DEFINITIONS, compliance, stages_of, with_needs
@@ -164,6 +173,8 @@ class Plan:
 def make_plan(request: Request, lab: Lab) -> Plan:
     targets = choose_targets(request.gpus, request.inventory, lab.gpus_of(request.host))
     implementations = _only_variants(lab.implementations(request.impls, request.options), request.variants)
+    never_mask([request.host, *SCENARIOS, *(target.gpu.slug for target in targets)])
+    never_mask(name for impl in implementations for name in (impl.name, *impl.offers()))
     pairs = [(impl, target) for impl in implementations for target in targets]
     kinds = {impl.kind for impl in implementations}
     if "builtin" in kinds and "probes" not in kinds and (gpus := [t for t in targets if not t.gpu.is_cpu]):

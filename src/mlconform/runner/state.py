@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from mlconform.files import MIB
+from mlconform.files import MIB, encode_json
 from mlconform.records import StageRecord
 
 STATE_NAME = ".state"
@@ -60,7 +60,7 @@ class RunState:
             return None
 
     def share_build(self, key: str, build: SharedBuild) -> None:
-        self._tell(f"build-{key}", msgspec.json.encode(build))
+        self._tell(f"build-{key}", encode_json(build))
 
     def stop_starting_cells(self, reason: str) -> None:
         self._tell("stop-starting", reason.encode(errors="replace"))
