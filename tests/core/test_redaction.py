@@ -23,6 +23,18 @@ VALUE = "s3cr3tV4lue9"
         "https://example.org/weights?X-Amz-Signature={}&x=1",
         "using hf_{0}{0} for the download",
         "ghp_{0}{0}",
+        "SLURM_JWT={}",
+        "as eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJsYWIifQ.{} for Slurm",
+        'DOCKER_AUTH_CONFIG={{"auths":{{"registry":{{"auth":"{}"}}}}}}',
+        "curl -u me:{} https://example.org",
+        "curl -fsSLu 'me:two {}' https://example.org",
+        "['curl', '--user', 'me:{}']",
+        "docker login -u me -p {} registry",
+        "['podman', 'login', '-p', '{}']",
+        "sshpass -p {} ssh host",
+        "https://example.org/api?private_token=1-{}&ref=main",
+        "PRIVATE-TOKEN: 1-{}",
+        "A=1\0HF_TOKEN={}\0B=2",
     ],
 )
 def test_secrets_are_masked(template):
@@ -41,6 +53,9 @@ def test_secrets_are_masked(template):
         "KeyError: 'CM_MLPERF_INFERENCE_RESULTS_PATH'",
         "git@example.org:lab/repo.git and https://example.org:8080/a@b",
         "from huggingface_hub import hf_hub_download",
+        "docker run -u 1000:1000 -p 80:80 image",
+        "me@login-1:~$ docker login registry && mkdir -p build",
+        "max_token=2048, and the token: 12.5 ms",
     ],
 )
 def test_ordinary_lines_are_left_alone(line):
@@ -50,6 +65,20 @@ def test_ordinary_lines_are_left_alone(line):
 def test_the_value_of_a_secret_variable_is_masked_wherever_it_turns_up(tmp_path):
     remember_secrets({"LAB_TOKEN": "plainlookingword", "SSH_KEY": str(tmp_path), "MODEL": "anotherword"})
     assert redact(f"got plainlookingword, {tmp_path}, anotherword") == f"got ***, {tmp_path}, anotherword"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_secret"),
+    [
+        ("MODEL_KEY", "llama3.1-8b", False),
+        ("CACHE_KEY", "nightly-v4", False),
+        ("MODEL_KEY", "9f8e7d6c5b4a3210", True),
+        ("SIGNING_KEY", "correct-horse", True),
+    ],
+)
+def test_a_key_may_be_a_tables(name, value, is_secret):
+    remember_secrets({name: value})
+    assert redact(value) == ("***" if is_secret else value)
 
 
 @given(st.text())

@@ -221,3 +221,36 @@ def test_a_dry_run_submits_and_writes_nothing(cluster, mlconform, tmp_path):
     assert {"--gres=gpu:nvidia_geforce_rtx_4090:8", "--partition=desks"} < set(second["sbatch"].split())
     assert second["command"].endswith(f"--lab={tmp_path}/lab.toml --host-name=desk -k 'a or b'")
     assert (cluster.states(), (tmp_path / "reports").exists()) == ([], False)
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_a_dry_run_needs_no_controller(cluster, mlconform, tmp_path, installed):
+    cluster.cut_power("controller")
+    (tmp_path / "lab.toml").write_text(HOSTS)
+    result = mlconform("lab", "--dry-run", "--json", env={} if installed else {"PATH": ""})
+    assert (result.ret, "Slurm does not answer" in result.stderr) == (0, True)
+    assert "--gres=gpu:h100:1" in result.json["jobs"][0]["sbatch"]
+
+
+@pytest.mark.parametrize("with_its_plan", [True, False], ids=["as it is", "as the first release left it"])
+def test_resuming_runs_only_what_is_left(cluster, night, mlconform, tmp_path, with_its_plan):
+    cluster.set_node("node-a", "DRAIN")
+    hangs_once = HANG_ON_B.replace("(note", "first_time() and (note")
+    chosen = ["--", "-m", "not gptj"]
+    run = night(HOSTS, *chosen, models=["resnet50", "bert", "gptj"], harness=hangs_once)
+    wait_for(lambda: harness.events(tmp_path, "hang"), "the harness")
+    assert "Slurm still has jobs of that night" in mlconform("lab", "--resume=night").stderr
+    run.process.terminate()
+    assert set(statuses(run.wait()).values()) == {"absent", "pass", "not-run"}
+
+    cluster.set_node("node-a", "RESUME")
+    if not with_its_plan:
+        (tmp_path / "night/jobs/night.json").unlink()
+    result = mlconform("lab", "--resume=night", "--json", *([] if with_its_plan else chosen))
+    assert (result.ret, [cell["status"] for cell in result.json["cells"]]) == (0, ["pass"] * 4), result.out
+    assert len(harness.events(tmp_path, "end")) == 4
+    assert (mlconform("lab", "--resume=night").ret, len(cluster.states())) == (0, 4)
+
+
+def test_resuming_needs_a_night(mlconform):
+    assert "is not a night of `mlconform lab`" in mlconform("lab", "--resume=.").stderr

@@ -1,16 +1,13 @@
 """Drives index.html in a real browser."""
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.select import Select
-from selenium.webdriver.support.wait import WebDriverWait
+from selenium.webdriver import Keys
 
 from mlconform.records import STATUSES, StageRecord
-from mlconform.report import merge, publish
-from tests.support.browser import emulate, start_chromium
+from mlconform.report import load_run, merge, publish
+from tests.support.browser import CHIPS, Page, emulate, start_chromium
 from tests.support.reports import cell, lab_night, run, save, with_text_everywhere
-
-CHIPS = "[...document.querySelectorAll('.matrix td .chip')]"
+from tests.support.suite import CHECKOUT
 
 # The lowest contrast between the text of any chip and what is behind it, as WCAG reckons it.
 CONTRAST = rf"""
@@ -26,36 +23,6 @@ return Math.min(...{CHIPS}.map((chip) => {{
   return Math.max(ratio, 1 / ratio);
 }}));
 """
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def open(self, folder, fragment=""):
-        self.browser.get("about:blank")
-        self.browser.get((folder / "index.html").as_uri() + fragment)
-        return self
-
-    def find(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def value(self, expression):
-        return self.browser.execute_script(f"return {expression}")
-
-    def shown(self):
-        return self.value(f"{CHIPS}.filter((chip) => chip.offsetParent).map((chip) => chip.firstChild.data)")
-
-    def choose(self, **filters):
-        for name, value in filters.items():
-            Select(self.find(f"select[name={name}]")).select_by_visible_text(value)
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-        return self.browser.switch_to.active_element
-
-    def wait(self, condition):
-        WebDriverWait(self.browser, 30).until(lambda _: condition())
 
 
 @pytest.fixture(scope="module")
@@ -211,3 +178,14 @@ def test_ten_thousand_cells(page, tmp_path):
     assert page.shown() == ["fail"]
     page.find("td .fail").click()
     assert page.find("#panel h2").text == "m155 Offline on h100 at lab-27"
+
+
+def test_the_first_screen_has_results_and_not_the_models_that_are_lacking(page, tmp_path):
+    publish(load_run(CHECKOUT / "tests/report/stored"), tmp_path)
+    assert page.open(tmp_path).shown().count("unsupported") == 8
+    assert page.find(".lacking").text.startswith("Not offered by builtin (24 unsupported cells): ")
+    page.choose(model="rgat")
+    assert (page.shown(), page.find("#nothing").is_displayed()) == ([], False)
+    page.find(".lacking summary").click()
+    page.find(".lacking a[href*=rgat]").click()
+    assert "these implementations have it" in page.find("#panel").text

@@ -4,8 +4,13 @@ import os
 import shutil
 
 from selenium import webdriver
+from selenium.webdriver import ActionChains
+from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.support.rigs import require_programs
+
+CHIPS = "[...document.querySelectorAll('.matrix td .chip')]"
 
 _QUIET = (
     "--headless",
@@ -16,7 +21,7 @@ _QUIET = (
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 
 
@@ -37,3 +42,36 @@ def emulate(browser, *, width=1440, height=900, scheme="light", media="screen"):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
     features = [{"name": "prefers-color-scheme", "value": scheme}]
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": media, "features": features})
+
+
+class Page:
+    def __init__(self, browser):
+        self.browser = browser
+
+    def open(self, folder, fragment=""):
+        return self.visit((folder / "index.html").as_uri() + fragment)
+
+    def visit(self, address):
+        self.browser.get("about:blank")
+        self.browser.get(address)
+        return self
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def value(self, expression):
+        return self.browser.execute_script(f"return {expression}")
+
+    def shown(self):
+        return self.value(f"{CHIPS}.filter((chip) => chip.offsetParent).map((chip) => chip.firstChild.data)")
+
+    def choose(self, **filters):
+        for name, value in filters.items():
+            Select(self.find(f"select[name={name}]")).select_by_visible_text(value)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+        return self.browser.switch_to.active_element
+
+    def wait(self, condition):
+        WebDriverWait(self.browser, 30).until(lambda _: condition())

@@ -20,3 +20,11 @@ def require_programs(*names):
 def require_root():
     if os.geteuid() != 0:
         unavailable("needs root")
+
+
+def held_to_file_rights():
+    """What to put before a command, so that it cannot read or write everything even if we are root."""
+    if os.geteuid() != 0:
+        return []
+    require_programs("setpriv")
+    return ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]

@@ -83,7 +83,7 @@ def difference(one: AnswerDigest, other: AnswerDigest, *, same_kind_of_gpu: bool
         gross = sum(a[1][:_FIRST_TOKENS] != b[1][:_FIRST_TOKENS] for a, b in pairs)
         if same_kind_of_gpu and not noise:
             differing, near_ties = sum(map(bool, distances)), int(one.kind == "tokens" and not gross)
-        else:  # Nothing says how far a `bytes` answer may move, so there it is never gross, and not told.
+        else:  # `bytes` have no first tokens, so nothing is said of them here: they may only be rounded.
             differing, near_ties = gross, len(pairs) // 2 if one.kind == "tokens" else 1
         furthest = None
     else:

@@ -115,6 +115,12 @@ def make_request(config: pytest.Config) -> Request:
                 f"The name of {shown} is not UTF-8, and LoadGen and PyTorch cannot write to such a folder. "
                 f"Rename it, or give another {flag}."
             )
+    odd_names = [text for text in (str(here), *typed) if as_utf8(text) != text]
+    if odd_names and config.getoption("dist", "no") != "no":
+        raise InputError(
+            f"{as_utf8(odd_names[0])} is not UTF-8, and xdist cannot hand it to its workers. "
+            "Rename that folder, or leave out -n."
+        )
     return Request(
         run_id=run_id,
         run_dir=run_dir,
