@@ -11,11 +11,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from mlconform.answers.digests import digest_of
+from mlconform.answers.sketches import Sketch
+from mlconform.catalog.schema import AnswerFormat
 from mlconform.records import (
+    AnswerDigest,
     CellRecord,
     Evidence,
     HostRecord,
@@ -49,6 +55,14 @@ print(time.perf_counter() - start)
 """
 
 
+@cache
+def digest(day: int, host: int) -> AnswerDigest | None:
+    """Of four samples, rounded differently on each host and night, which is the slowest to compare."""
+    answers = (np.arange(64, dtype=np.float32) * (n + 1 + (day * 100 + host) / 1e6) for n in range(4))
+    sketches = [Sketch(n, 64, f"{day:04}{host:04}", answer.tobytes()) for n, answer in enumerate(answers)]
+    return digest_of(sketches, AnswerFormat(kind="numbers"), "")
+
+
 def make_cell(number: int, day: int) -> CellRecord:
     """One in ten fails, and which ones do shifts from night to night."""
     impl, model, scenario = ROWS[number % len(ROWS)]
@@ -76,6 +90,7 @@ def make_cell(number: int, day: int) -> CellRecord:
         cell.loadgen = LoadgenVerdict(
             scenario=scenario, valid=False, verdict="short", metric=metric, queries=64
         )
+        cell.answers = digest(day, host)
         return cell
     stage = cell.stages["harness"]
     cell.status = stage.status = "fail"

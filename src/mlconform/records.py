@@ -241,6 +241,7 @@ class HostRecord(Struct, kw_only=True):
     cuda_visible_devices: str | None = None  # Empty if it hid every card.
     hidden_gpus: list[Device] = []  # By that variable.
     unseen_gpus: list[Device] = []  # Cards that earlier runs on this host saw, and this one did not.
+    forgets_lost_gpus: bool = False  # The lab has said that the host should have no others.
 
 
 class RunInfo(Struct, kw_only=True):

@@ -73,10 +73,20 @@ _PATTERNS = (
     (
         ("curl",),
         re.compile(
-            rf"(\bcurl\b{_ARGUMENTS}(?:-[A-Za-z]{{0,4}}[uU]|--(?:proxy-)?user){_GAP}[^\s:\"']*:){_VALUE}"
+            rf"(\bcurl\b.{{0,1000}}?[ \t][\"']?(?:-[A-Za-z]{{0,4}}[uU]|--(?:proxy-)?user)"
+            rf"{_GAP}[^\s:\"']*:){_VALUE}"
         ),
     ),
-    (("login",), re.compile(rf"(\b(?:{_LOG_IN})[\"', ]+login\b{_ARGUMENTS}-p{_GAP})(?!-){_VALUE}")),
+    (
+        ("login",),
+        re.compile(rf"(\b(?:{_LOG_IN})\b[^|;&]{{0,200}}?[\"' ]login\b{_ARGUMENTS}-p{_GAP})(?!-){_VALUE}"),
+    ),
+    # Logs are masked line by line, and a command may go on in the next.
+    (("-u ", "--user "), re.compile(rf"^([ \t]+(?:-u|--user) [\"']?[A-Za-z$][^\s:\"']*:){_VALUE}")),
+    (
+        ("-p ",),
+        re.compile(r"^([ \t]+-p [\"']?)(?![\d.:]+\s|[\d.:]+$|[A-Z_]+\b|[-/<])\S+(?=(?: \S+){0,2}\s*$)"),
+    ),
     (("sshpass",), re.compile(rf"(\bsshpass[\"',]* [\"']?-p{_GAP}){_VALUE}")),
     (("bearer ",), re.compile(r"(bearer )[\w.~+/=-]{8,}", re.I)),
     (("authorization",), re.compile(r"(authorization[\"']?: ?[\"']?(?:basic|token) )[\w.~+/=-]+", re.I)),

@@ -46,10 +46,11 @@ def test_a_slowdown_is_confirmed_listed_and_with_the_flag_a_regression(conform, 
     assert ElementTree.parse(blamed.run_dir / "junit.xml").find(".//failure").get("type") == "slower"
 
 
-def test_one_unlucky_run_is_not_blamed(conform, tmp_path):
-    conform(lab=lab_entry(build=None, harness=DELAYED))
+@pytest.mark.parametrize("host", ["job-1", "job-2"])
+def test_one_unlucky_run_is_not_blamed(conform, tmp_path, host):
+    conform("--host-name=job-1", lab=lab_entry(build=None, harness=DELAYED))
     (tmp_path / "delays").write_text("1 0.01")
-    result = conform("--baseline=run-1", "--max-slowdown=3")
+    result = conform("--baseline=run-1", "--max-slowdown=3", f"--host-name={host}")
     assert (result.ret, len(result.cell["remeasured"])) == (0, 1)
     assert "no cell changed" in result.out
 
@@ -103,15 +104,16 @@ def test_a_bad_card_is_named_and_stays_named_when_run_again(conform, gpus, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("count", "change", "named"), [(2, OTHER_SAMPLES, 2), (3, scaled(1.1), 1), (3, scaled(1.001), 0)]
+    ("change", "statuses", "named"),
+    [(OTHER_SAMPLES, ["error"] * 2, 2), (scaled(1.1), ["pass"] * 3, 1), (scaled(1.001), ["pass"] * 3, 0)],
+    ids=["no majority", "a small difference", "rounding"],
 )
-def test_without_a_majority_or_a_gross_difference_no_card_is_blamed(
-    conform, gpus, tmp_path, count, change, named
-):
-    cards = gpus(*["h100"] * count)
+def test_cards_of_which_none_is_clearly_the_bad_one(conform, gpus, tmp_path, change, statuses, named):
+    cards = gpus(*["h100"] * len(statuses))
     (tmp_path / "bad").write_text(f"{cards.uuids[0]} {change}")
     result = conform("--each-gpu", lab=lab_entry(models=["bert"], build=None, harness=BAD_CARD))
-    assert (result.ret, words(result).count("disagrees with the identical card")) == (0, named)
+    assert list(result.statuses.values()) == statuses
+    assert words(result).count("disagrees with the identical card") == named
 
 
 def test_answers_that_differ_from_another_gpus(conform, mlconform, gpus, tmp_path):

@@ -37,6 +37,20 @@ def test_a_night_without_its_driver_is_red_until_the_lab_says_otherwise(conform,
     assert conform("--baseline=run-2").ret == 1
     assert conform("--baseline=run-3", "--gpu=cpu").ret == 0
     assert conform("--baseline=run-4").ret == 1  # A narrower run in between does not excuse it.
+    assert conform("--baseline=run-5", "--forget-lost-gpus").ret == 0
+    assert conform("--baseline=run-6").ret == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"), [([], {}), (["--gpu=l4"], {}), ([], {"CUDA_VISIBLE_DEVICES": "0"})], ids=str
+)
+def test_a_run_by_day_with_no_baseline_does_not_make_the_lab_forget_a_card(conform, gpus, flags, env):
+    cards = gpus("h100", "l4")
+    conform("--report-dir=reports/1", lab=LAB)
+    cards.set("", count=1)
+    conform("--report-dir=reports/2", *flags, env=env)
+    result = conform("--baseline=reports")
+    assert (result.ret, [cell["gpu"] for cell in result.cells if cell["status"] == "absent"]) == (1, ["l4"])
 
 
 @pytest.mark.parametrize("listed", ["", '[host.lab-1]\ngpus = ["h100"]\n'], ids=["unlisted", "listed"])

@@ -92,12 +92,13 @@ def test_a_kind_without_precisions_gets_no_variants_of_them(tmp_path):
 
 
 def test_labels_are_safe_names_that_hold_no_secret(tmp_path):
-    matrix = "[impl.mine.matrix]\nenv = [{HF_TOKEN = 'swordfish1'}, {HF_TOKEN = 'swordfish2'}]\n"
+    matrix = "[impl.mine.matrix]\nenv = [{HF_TOKEN = 'swordfish1'}, {HF_TOKEN = 'swordfish2', A = 'b'}]\n"
     matrix += "cwd = ['../a b/']\n"
     first, second = (impl.variation for impl in variants(tmp_path, LAB + matrix))
     assert first.values != second.values
     assert "swordfish" not in repr([first, second])
     assert re.fullmatch(r"env_\w{6}-a_b_\w{6}", first.label)
+    assert variants(tmp_path, LAB + matrix.replace("swordfish1", "swordfish3"))[0].variation == first
 
 
 @pytest.mark.parametrize(

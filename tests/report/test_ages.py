@@ -50,6 +50,16 @@ def test_the_flag_takes_a_time(mlconform, tmp_path):
     assert mlconform("report", "runs", "--out=site", "--check", "--max-age=100d").ret == 0
 
 
+def test_a_lab_in_which_no_host_runs_any_more_does_not_stay_green(mlconform, tmp_path):
+    save(ago(90 * 24, cell(), expected={"lab-1": ["h100"]}), tmp_path / "old")
+    save(ago(24, cell()), tmp_path / "last-night")
+    assert mlconform("report", "old", "--out=site", "--baseline=last-night").ret == 1
+    assert (
+        "is not new: the baseline has it too"
+        in mlconform("report", "old", "--out=site", "--baseline=old").out
+    )
+
+
 def test_a_run_that_was_resumed_days_later_is_whole():
     resumed = ago(
         100, cell(), cell(model="gptj", run_started=ago(0).run.started), expected={"lab-1": ["h100"]}

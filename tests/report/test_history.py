@@ -61,6 +61,30 @@ def test_a_host_that_misses_a_night_keeps_its_environment_and_its_history(tmp_pa
         assert [point.status for point in points_of(one, nights)] == ["pass", "absent", "fail"]
 
 
+def test_history_follows_a_cell_from_one_job_name_to_the_next(tmp_path):
+    statuses = {"570": "pass", "580": "fail", "590": "fail"}
+    nights = [night(n, cell(statuses[d], host=f"job-{n}"), driver=d) for n, d in enumerate(statuses)]
+    [failing] = chain(tmp_path, nights).failing
+    assert (str(failing)[:24], str(failing)[-17:]) == ("failing since 2026-03-02", "driver 570 to 580")
+
+
+@pytest.mark.parametrize(("status", "regressed"), [("pass", 0), ("unsupported", 1), ("absent", 1)])
+def test_a_narrower_run_in_between_hides_no_regression_and_makes_no_cell_new(tmp_path, status, regressed):
+    other = cell(model="gptj")
+    nights = [night(0, cell(), other), night(1, other), night(2, cell(status), other)]
+    comparison = chain(tmp_path / "a", nights)
+    assert (len(comparison.regressed), comparison.new) == (regressed, [])
+    assert not chain(tmp_path / "b", [*nights, night(3, other), night(4, cell(status), other)]).regressed
+
+
+def test_a_silent_host_is_absent_in_the_row_of_each_variant():
+    def cells(host):
+        return [cell(host=host, label=size, variant={"size": size}) for size in ("tiny", "full")]
+
+    tonight = combine([night(1, *cells("lab-1"))], expected={"lab-2": ["h100"]})
+    assert str(compare(tonight, night(0, *cells("lab-1"), *cells("lab-2")))) == "2 regressed"
+
+
 def test_a_new_variant_has_no_other_variants_history():
     assert points_of(cell(variant={"size": "tiny"}), [night_of(run(cell(variant={"size": "full"})))]) == [
         None
@@ -111,6 +135,8 @@ def last_of(rates, limit=None):
         ([700, 690, 710, 705, 700, 400], None, "1 slower"),
         ([700, 690, 710, 705, 700, 550], 1.2, "1 regressed"),
         ([700, 700, 700, 10, 10], 2, "1 regressed"),  # A second slow night is no better than the first.
+        *(([700] * fast + [10] * 6, 2, "1 regressed") for fast in (1, 12)),
+        *(([700] * fast + [10] * 7, 2, "no cell changed") for fast in (1, 12)),
         ([700, 300, 1000, 450, 600, 250], 2, "no cell changed"),
         ([700, 300, 1000, 450, 600, 10], 2, "1 regressed"),
     ],

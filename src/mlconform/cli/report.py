@@ -77,7 +77,9 @@ def run(args: argparse.Namespace) -> int:
     past = load_past(args.baseline, exclude=[*runs, out_dir]) if args.baseline else own_past(runs)
     try:
         report = (
-            load_run(runs[0]) if in_place else merge(runs, out_dir, expected=expected, max_age=args.max_age)
+            load_run(runs[0])
+            if in_place
+            else merge(runs, out_dir, expected=expected, max_age=args.max_age, baseline=past.baseline)
         )
         report.run.max_slowdown = args.max_slowdown or report.run.max_slowdown
         history = with_conditions(past.history, report.cells) if not args.baseline else past.history

@@ -93,8 +93,8 @@ def _text(value: Any) -> str:
     whole = (
         str(value) if isinstance(value, str | Path) else json.dumps(value, default=str, ensure_ascii=False)
     )
-    shown = redact(whole)[:_LONGEST_TEXT]
-    return shown if shown == whole else f"{shown} ({_checksum(value)})"
+    shown = redact(whole)
+    return shown if len(shown) <= _LONGEST_TEXT else f"{shown[:_LONGEST_TEXT]} ({_checksum(value)})"
 
 
 def _word(key: str, value: Any) -> str:
@@ -108,4 +108,5 @@ def _word(key: str, value: Any) -> str:
 
 
 def _checksum(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=str, sort_keys=True).encode()).hexdigest()[:6]
+    """Without secrets, so that a new token makes no new cell."""
+    return hashlib.sha256(redact(json.dumps(value, default=str, sort_keys=True)).encode()).hexdigest()[:6]

@@ -132,6 +132,7 @@ def make_request(config: pytest.Config) -> Request:
         impls=flags.split_names(values.get("impl", [])),
         gpus=flags.split_names(values.get("gpu", [])),
         variants=flags.split_names(values.get("variant", [])),
+        forget_lost_gpus=values.get("forget_lost_gpus", False),
         each_gpu=values.get("each_gpu", False),
         engine_cache=engine_cache,
         engine_cache_limit_gib=values.get("engine_cache_limit", DEFAULT_LIMIT_GIB),

@@ -99,6 +99,11 @@ FLAGS = (
     Flag("report-dir", "this run's folder (default: a new one in reports/)", "DIR", path, kept=False),
     Flag("baseline", "compare with this earlier run", "RUN", real_path, repeatable=True),
     Flag("max-slowdown", "a cell this many times slower than usual has regressed", "FACTOR", slowdown),
+    Flag(
+        "forget-lost-gpus",
+        "the cards that the baseline had and this host lacks are gone for good",
+        kept=False,
+    ),
     Flag("resume", "finish an interrupted run, in its own folder", "RUN", path, kept=False),
     Flag("rerun-failed", "run again the cells of RUN that did not pass", "RUN", path, kept=False),
     Flag("time-budget", "stop starting cells in time to report, e.g. 8h", "TIME", duration, kept=False),

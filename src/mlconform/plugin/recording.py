@@ -42,6 +42,7 @@ class Recording:
             request.baselines, exclude=[request.run_dir] if request.resuming else []
         )
         self._dry_run = any(config.getoption(option, False) for option in _DRY_RUN_OPTIONS)
+        self._was_refused = False
         self._workers_started = 0
         self._from_workers: tempfile.TemporaryDirectory[str] | None = None
         self._placements: list[Placement] = []  # In the order of collection.
@@ -140,7 +141,7 @@ class Recording:
             )
             terminalreporter.write_sep("=", "mlconform")
             terminalreporter.write(text.getvalue())
-        elif not self._dry_run and not self._run:
+        elif not (self._dry_run or self._run or self._was_refused):
             terminalreporter.write_line(self._why_nothing_ran(), yellow=True)
         if self._publishing_error:
             terminalreporter.write_line(self._publishing_error, red=True)
@@ -157,6 +158,7 @@ class Recording:
                 self._request, self._lab, self._plan, selection.stages, selection.checks, self._past
             )
         except InputError as error:
+            self._was_refused = True
             raise pytest.UsageError(str(error)) from None
         running = (self._plan.cells[cell_id] for cell_id in selection.stages)
         terminal = self._config.pluginmanager.get_plugin("terminalreporter")

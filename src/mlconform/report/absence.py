@@ -18,7 +18,9 @@ def never_reported(run: RunInfo, cells: Sequence[CellRecord]) -> list[CellRecord
     heard_from = set(reported) | {host.name.lower() for host in run.hosts}
     devices = {device.gpu.slug: device.gpu for host in run.hosts for device in host.gpus}
     offered = (cell for cell in cells if not cell.not_offered and cell.impl != ANY)
-    rows = dict.fromkeys((cell.impl, cell.model, cell.scenario) for cell in offered) or [(ANY, ANY, ANY)]
+    # Only a row that is one of several variants knows its variant for a host that never reported.
+    rows = {(c.impl, c.model, c.scenario, c.label): c if c.label else None for c in offered}
+    rows = rows or {(ANY, ANY, ANY, ""): None}
     silent = {host: _silent(gpus, reported[host.lower()], devices) for host, gpus in run.expected.items()}
     if (count := sum(map(len, silent.values()))) * len(rows) > MOST_ABSENT_CELLS:
         raise InputError(
@@ -44,8 +46,11 @@ def never_reported(run: RunInfo, cells: Sequence[CellRecord]) -> list[CellRecord
                     reason=reason.format(host=host, gpu=gpu),
                     fix=fix,
                     id=NEVER_REPORTED,
+                    label=label,
+                    variant=like.variant if like else {},
+                    conditions=like.conditions if like else {},
                 )
-                for impl, model, scenario in rows
+                for (impl, model, scenario, label), like in rows.items()
             ]
     return absent
 

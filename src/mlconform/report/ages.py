@@ -16,7 +16,13 @@ _MOST_NAMES = 8
 
 
 class Ages:
-    def __init__(self, reports: Sequence[Report], hosts: Collection[str], max_age: float | None) -> None:
+    def __init__(
+        self,
+        reports: Sequence[Report],
+        hosts: Collection[str],
+        max_age: float | None,
+        baseline: Report | None,
+    ) -> None:
         """By default only the listed `hosts` are held to an age, as others may be merged from an archive."""
         self._reports = reports
         self._listed = {host.lower() for host in hosts}
@@ -29,7 +35,14 @@ class Ages:
             id(report): max(sorted(own), key=lambda started: self._time_of(started) or 0.0)
             for report, own in zip(reports, starts, strict=True)
         }
-        self._newest = max(filter(None, map(credible_timestamp, set().union(*starts))), default=None)
+        # With the baseline among them, a lab in which no host runs any more does not stay green.
+        every_start = set().union(*starts, [baseline.run.started] if baseline else [])
+        self._newest = max(filter(None, map(credible_timestamp, every_start)), default=None)
+        self._seen_before = (
+            {(cell.host, cell.run_started or baseline.run.started) for cell in baseline.cells}
+            if baseline
+            else set()
+        )
 
     def in_place_of(self, cell: CellRecord, report: Report) -> CellRecord | None:
         """An absent cell, if this result does not count."""
@@ -56,6 +69,8 @@ class Ages:
                 yield f"{whose}, which has not come yet, so it counts as no newer than any. Check the clocks."
             elif distance := self._too_far(started):
                 yield f"{whose}, {distance}."
+            elif any(name.lower() in self._listed and (name, started) in self._seen_before for name in names):
+                yield f"{whose}, and is not new: the baseline has it too."
 
     def _is_held(self, cell: CellRecord) -> bool:
         return self._holds_for_all or cell.host.lower() in self._listed

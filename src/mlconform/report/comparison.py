@@ -15,7 +15,6 @@ from mlconform.report.history import (
     ending_with,
     is_unsteady,
     night_of,
-    point_of,
     points_of,
 )
 from mlconform.report.identity import key_text, may_share_a_card, named
@@ -160,10 +159,10 @@ def compare_nights(report: Report, baseline: Report, nights: Sequence[Night]) ->
             comparison.regressed.append(Change(cell, "present", cell.status, cell.reason.rstrip(".")))
         elif broken := _broken_since(cell, earlier):
             comparison.regressed.append(broken)
-        else:
-            comparison.new.append(Change(cell, None, cell.status))
-    comparison.no_longer_run.extend(Change(cell, cell.status, None) for cell in gone)
-    _add_trends(comparison, report, nights, {id(cell): old for old, cell in matched})
+        elif _last_status(cell, earlier[:-1]) != cell.status:  # Or only the baseline was a narrower run.
+            comparison.new.append(Change(cell, None, cell.status, pairs(cell.conditions)))
+    comparison.no_longer_run.extend(Change(cell, cell.status, None, pairs(cell.conditions)) for cell in gone)
+    _add_trends(comparison, report, nights)
     comparison.regressed.sort(key=lambda change: worst_first(change.cell))
     host_pairs = {(host.name, host.name): None for host in report.run.hosts}
     host_pairs.update(((old.host, cell.host), None) for old, cell in matched)
@@ -171,9 +170,11 @@ def compare_nights(report: Report, baseline: Report, nights: Sequence[Night]) ->
     return comparison
 
 
-def _add_trends(
-    comparison: Comparison, report: Report, nights: Sequence[Night], partners: Mapping[int, CellRecord]
-) -> None:
+def _last_status(cell: CellRecord, nights: Sequence[Night]) -> str | None:
+    return next((point.status for point in reversed(points_of(cell, nights)) if point), None)
+
+
+def _add_trends(comparison: Comparison, report: Report, nights: Sequence[Night]) -> None:
     """What only a cell's own history shows."""
     beginnings = onsets.Onsets(nights)
     for cell in report.cells:
@@ -184,9 +185,6 @@ def _add_trends(
             comparison.onsets[key_text(cell)] = onset = beginnings.of(cell)
             comparison.failing.append(Change(cell, None, None, onsets.describe(onset, cell.host)))
         elif cell.status == "pass":
-            old = partners.get(id(cell))
-            if old and not any(points) and variant_of(old) == variant_of(cell):  # It ran on another host.
-                points = [point_of(old)]
             _add_speed_and_answers(comparison, cell, points, report.run.max_slowdown)
 
 
@@ -220,10 +218,10 @@ def _has_another_cause(before: CellRecord, after: CellRecord) -> bool:
 
 def _broken_since(cell: CellRecord, history: Sequence[Night]) -> Change | None:
     """A night that was cut short, or a run of a few cells, must not let a failure in unnoticed."""
-    if cell.status not in ("fail", "error"):
+    if cell.status in ("pass", "known-fail"):
         return None
     for night, point in zip(reversed(history), reversed(points_of(cell, history)), strict=True):
-        if point and point.status in RAN:
+        if point and (point.status in RAN or point.status == cell.status):
             note = f"its last result is from {when(night.started)}"
             return Change(cell, "pass", cell.status, note) if point.status == "pass" else None
     return None

@@ -22,13 +22,18 @@ class Disagreement(NamedTuple):
     is_outvoted: bool  # The others are most of those compared.
 
     def __str__(self) -> str:
-        others = listed([place(cell) for cell in self.others], _MOST_NAMES)
         if not self.among_identical_cards:
+            others = listed(list(dict.fromkeys(map(place, self.others))), _MOST_NAMES)
             return f"its answers differ from those on {others} ({self.difference})"
-        card = " ".join([place(self.cell), *(f"({uuid})" for uuid in self.cell.gpu_uuids)])
+        card = _with_uuid(self.cell)
+        others = listed([_with_uuid(c) if c.card is None else place(c) for c in self.others], _MOST_NAMES)
         doubt = "" if self.is_outvoted else "; there is no majority to say which is right"
         plural = "s" * (len(self.others) > 1)
         return f"{card} disagrees with the identical card{plural} {others} ({self.difference}){doubt}"
+
+
+def _with_uuid(cell: CellRecord) -> str:
+    return " ".join([place(cell), *(f"({uuid})" for uuid in cell.gpu_uuids)])
 
 
 def disagreements(cells: Iterable[CellRecord]) -> list[Disagreement]:

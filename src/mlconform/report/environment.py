@@ -1,23 +1,43 @@
 """What a host had on one night and on another: driver, cards, images and packages."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from mlconform.records import LAB_ENTRY, HostRecord
+from mlconform.records import LAB_ENTRY, Device, HostRecord
 from mlconform.report.text import cards
 
 Difference = tuple[str, str | None, str | None]  # Its name, and its value before and after.
 
 
 def last_known(oldest_first: Iterable[HostRecord]) -> dict[str, HostRecord]:
-    """Each host as it was last seen. A run of one implementation says nothing of the others."""
+    """Each host as it was last seen. A small run forgets no other implementation, and no lost card."""
     known: dict[str, HostRecord] = {}
     for host in oldest_first:
         if host.environment or host.gpus or host.name not in known:
-            earlier = known.get(host.name, host).implementations
-            known[host.name] = replace(host, implementations=earlier | host.implementations)
+            earlier = known.get(host.name, host)
+            known[host.name] = replace(
+                host,
+                implementations=earlier.implementations | host.implementations,
+                unseen_gpus=unseen_gpus(earlier, host),
+            )
     return known
+
+
+def unseen_gpus(before: HostRecord, now: HostRecord) -> list[Device]:
+    """Goes by how many of each kind there are: a card may be replaced, and Slurm lends any of them."""
+    if now.forgets_lost_gpus:
+        return []
+    had = {device.uuid: device for device in (*before.unseen_gpus, *before.hidden_gpus, *before.gpus)}
+    has = {device.uuid: device for device in (*now.gpus, *now.hidden_gpus)}
+    newcomers = Counter(device.gpu.slug for uuid, device in has.items() if uuid not in had)
+    unseen = []
+    for device in (device for uuid, device in had.items() if uuid not in has):
+        newcomers[device.gpu.slug] -= 1
+        if newcomers[device.gpu.slug] < 0:
+            unseen.append(device)
+    return unseen
 
 
 def differences(old: HostRecord, new: HostRecord, only: str | None = None) -> Iterator[Difference]:

@@ -1,6 +1,7 @@
 """Each cell's results over many nights. `history.json` hands them from one night's folder to the next."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -83,12 +84,7 @@ def with_conditions(nights: Iterable[Night], cells: Iterable[CellRecord]) -> lis
     if all(night.hosts for night in nights):
         return nights
     keys = {key_without_conditions(cell): key_text(cell) for cell in cells}
-    return [
-        night
-        if night.hosts
-        else replace(night, points={keys.get(key, key): point for key, point in night.points.items()})
-        for night in nights
-    ]
+    return [night if night.hosts else _with_keys(night, keys) for night in nights]
 
 
 def in_order(nights: Iterable[Night]) -> list[Night]:
@@ -115,7 +111,25 @@ def ending_with(tonight: Night, earlier: Iterable[Night]) -> list[Night]:
         for night in earlier
         if not (night == tonight or (night.id and (night.id, night.started) == (tonight.id, tonight.started)))
     )
-    return [*in_order(others), tonight][-MOST_NIGHTS:]
+    return [*following_moves(in_order(others), tonight.points.keys()), tonight][-MOST_NIGHTS:]
+
+
+def following_moves(nights: list[Night], keys: Set[str]) -> list[Night]:
+    """A scheduler picks another node, or a CI job has a new name. The cell's history goes with it."""
+    fresh = [key for key in keys if not any(key in night.points for night in reversed(nights))]
+    if not (nights and fresh):
+        return nights
+    ends: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, some in enumerate((nights[-1].points.keys() - keys, fresh)):
+        for key in some:
+            parts = key.split("|", 5)
+            ends["|".join([*parts[:4], *parts[5:]])][side].append(key)
+    moves = {old[0]: new[0] for old, new in ends.values() if len(old) == len(new) == 1}
+    return [_with_keys(night, moves) for night in nights] if moves else nights
+
+
+def _with_keys(night: Night, keys: Mapping[str, str]) -> Night:
+    return replace(night, points={keys.get(key, key): point for key, point in night.points.items()})
 
 
 def points_of(cell: CellRecord, nights: Sequence[Night]) -> list[Point | None]:

@@ -62,6 +62,7 @@ def _hosts(records: Iterable[HostRecord]) -> list[HostRecord]:
             chosen_gpus=list(dict.fromkeys(earlier.chosen_gpus + host.chosen_gpus))
             if earlier.chosen_gpus and host.chosen_gpus
             else [],
+            forgets_lost_gpus=earlier.forgets_lost_gpus or host.forgets_lost_gpus,
             unseen_gpus=_union(earlier.unseen_gpus, host.unseen_gpus),
             environment=_facts(earlier.environment, host.environment),
             implementations={

@@ -35,15 +35,21 @@ class _Result(NamedTuple):
 
 @collector_paused()
 def merge(
-    runs: Sequence[Path], out_dir: Path, *, expected: Expected | None = None, max_age: float | None = None
+    runs: Sequence[Path],
+    out_dir: Path,
+    *,
+    expected: Expected | None = None,
+    max_age: float | None = None,
+    baseline: Report | None = None,
 ) -> Report:
     """One report of all the runs, with their logs copied into `out_dir` so that it stands alone.
 
     `expected` gives each host's GPUs, in place of what the runs recorded from their lab file. A result
-    from over `max_age` seconds before the newest run is `absent`. By default that holds for listed hosts.
+    from over `max_age` seconds before the newest run, or before `baseline`, is `absent`. By default that
+    holds for listed hosts.
     """
     reports = [load_run(run) for run in runs]
-    merged, results = _assemble(reports, expected, max_age)
+    merged, results = _assemble(reports, expected, max_age, baseline)
     out_dir.mkdir(parents=True, exist_ok=True)
     for stale in copied_logs(out_dir):
         shutil.rmtree(stale)
@@ -61,16 +67,19 @@ def combine(
 
 
 def _assemble(
-    reports: Sequence[Report], expected: Expected | None, max_age: float | None
+    reports: Sequence[Report],
+    expected: Expected | None,
+    max_age: float | None,
+    baseline: Report | None = None,
 ) -> tuple[Report, list[_Result]]:
     """The report's first cells are those of the results, in their order."""
     if expected is None:
         by_age = oldest_first(report.run for report in reports)
         expected = {host: gpus for run in by_age for host, gpus in run.expected.items()}
-    ages = Ages(reports, expected, max_age)
+    ages = Ages(reports, expected, max_age, baseline)
     results = _choose(reports, ages)
     current = [report.run for report in reports if not ages.is_past(report)]
-    run = merged_run(current)
+    run = merged_run(current or [report.run for report in reports])
     run.expected = {host: list(gpus) for host, gpus in expected.items()}
     run.warnings = list(dict.fromkeys([*run.warnings, *ages.warnings()]))
     cells = [replace(result.cell, run_started=result.started) for result in results]

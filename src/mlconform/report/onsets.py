@@ -46,8 +46,9 @@ class Onsets:
         return [environment.describe(*change) for change in environment.differences(then, now, only=impl)]
 
     def _host_on(self, night: int, name: str) -> HostRecord | None:
-        own = (host for host in self._nights[night].hosts if host.name == name and host.environment)
-        return environment.last_known(own).get(name)
+        hosts = environment.last_known(host for host in self._nights[night].hosts if host.environment)
+        # On a night with one host, the cell ran there, whatever it was called.
+        return hosts.get(name) or (hosts.popitem()[1] if len(hosts) == 1 else None)
 
 
 def describe(onset: Onset, host: str) -> str:

@@ -9,6 +9,7 @@ from mlconform.records import CellRecord
 from mlconform.report.history import Point, best_figures, point_of
 
 _RECENT_NIGHTS = 10
+_LONGEST_SPELL = 5  # After more slow nights than this, they are most of the recent ones.
 # The least that is worth listing. Few nights say little about the noise, so it then takes more.
 _FACTOR, _FACTOR_AT_FIRST, _NIGHTS_TO_KNOW_THE_NOISE = 1.5, 2.0, 5
 # In median deviations of the logarithm. Six of them are four standard deviations of normal noise.
@@ -75,9 +76,10 @@ def _judge(tonight: Slowdown, past: Sequence[float], least: float, limit: float 
     def cost(value: float) -> float:
         return 1 / value if tonight.what == "throughput" else value
 
-    costs = [cost(value) for value in past if 1e-30 < value < 1e30][-_RECENT_NIGHTS:]
-    if not costs or not 1e-30 < tonight.now < 1e30:
+    costs = [cost(value) for value in past if 1e-30 < value < 1e30]
+    if not costs or not 1e-30 < tonight.now < 1e30 or cost(tonight.now) - min(costs) < least:
         return None
+    costs = _before_a_slow_spell(costs, min(_FACTOR, limit or math.inf))[-_RECENT_NIGHTS:]
     usual, now = median_low(costs), cost(tonight.now)
     deviation = median_low(abs(math.log(each / usual)) for each in costs)
     noise = math.exp(min(_BEYOND_THE_NOISE * deviation, math.log(_WIDEST_NOISE)))
@@ -85,3 +87,13 @@ def _judge(tonight: Slowdown, past: Sequence[float], least: float, limit: float 
     if now - usual < least or now / usual < max(noise, min(notable, limit or math.inf)):
         return None
     return tonight._replace(factor=now / usual, usual=cost(usual), nights=len(costs))
+
+
+def _before_a_slow_spell(costs: list[float], factor: float) -> list[float]:
+    """In a short history, two slow nights would otherwise be the median, and excuse the third."""
+    for start in range(max(1, len(costs) - _LONGEST_SPELL), len(costs)):
+        if min(costs[start:]) >= factor * costs[start - 1]:
+            slow = factor * median_low(costs[:start][-_RECENT_NIGHTS:])
+            if costs[start - 1] < slow <= min(costs[start:]):
+                return costs[:start]
+    return costs

@@ -1,6 +1,5 @@
 """Cards that a host had, and that tonight's run should have seen and did not."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
@@ -8,15 +7,13 @@ from msgspec.structs import replace
 
 from mlconform.records import CellRecord, Device, HostRecord, Report
 from mlconform.report.absence import as_absent
+from mlconform.report.environment import unseen_gpus
 from mlconform.report.identity import ANY
 
 # The id of the cell that stands for a vanished card of which the baseline has no cells.
 VANISHED = "vanished"
 
-_FIX = (
-    "Make `nvidia-smi` list the card again. If it was taken out on purpose, choose the others with --gpu, or "
-    "run once without --baseline."
-)
+_FIX = "Make `nvidia-smi` list the card again. If it is gone for good, run once with --forget-lost-gpus."
 
 
 def with_vanished_gpus(report: Report, baseline: Report, known: Mapping[str, HostRecord]) -> Report:
@@ -25,7 +22,7 @@ def with_vanished_gpus(report: Report, baseline: Report, known: Mapping[str, Hos
     absent: list[CellRecord] = []
     for host in report.run.hosts:
         if before := known.get(host.name) or _under_another_name(host, report, baseline):
-            host = replace(host, unseen_gpus=_unseen(before, host))
+            host = replace(host, unseen_gpus=unseen_gpus(before, host))
             if gone := [device for device in host.unseen_gpus if _was_asked_for(device, host)]:
                 own = [cell for cell in report.cells if cell.host == host.name]
                 earlier = [cell for cell in baseline.cells if cell.host == before.name]
@@ -40,30 +37,18 @@ def _under_another_name(host: HostRecord, report: Report, baseline: Report) -> H
     return baseline.run.hosts[0] if is_alone and not host.gpus else None
 
 
-def _unseen(before: HostRecord, now: HostRecord) -> list[Device]:
-    """Goes by how many of each kind there are: a card may be replaced, and Slurm lends any of them."""
-    mask = now.cuda_visible_devices
-    is_narrowed = mask is not None and mask != before.cuda_visible_devices
-    if is_narrowed and len(now.gpus) >= len([entry for entry in (mask or "").split(",") if entry]):
-        return []  # It got all that it was meant to, and a scheduler may have hidden the rest from NVML too.
-    had = {device.uuid: device for device in (*before.unseen_gpus, *before.hidden_gpus, *before.gpus)}
-    has = {device.uuid: device for device in (*now.gpus, *now.hidden_gpus)}
-    newcomers = Counter(device.gpu.slug for uuid, device in has.items() if uuid not in had)
-    unseen = []
-    for device in (device for uuid, device in had.items() if uuid not in has):
-        newcomers[device.gpu.slug] -= 1
-        if newcomers[device.gpu.slug] < 0:
-            unseen.append(device)
-    return unseen
-
-
 def _was_asked_for(device: Device, host: HostRecord) -> bool:
     from mlconform.catalog.gpus import satisfies  # Most nights lose no card, and need no catalog.
     from mlconform.hardware.inventory import named_by
 
-    mask = host.cuda_visible_devices
-    if mask is not None and not any(named_by([device], entry) for entry in mask.split(",")):
-        return False
+    if host.cuda_visible_devices is not None:
+        entries = host.cuda_visible_devices.split(",")
+        # A scheduler sets that variable, and may hide the other cards from NVML too.
+        got_its_share = len(host.gpus) >= len(entries) and any(
+            d.gpu.slug == device.gpu.slug for d in host.gpus
+        )
+        if got_its_share or not any(named_by([device], entry) for entry in entries):
+            return False
     chosen = host.chosen_gpus
     return not chosen or any(named_by([device], name) or satisfies(device.gpu, name) for name in chosen)
 

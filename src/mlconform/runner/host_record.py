@@ -43,4 +43,5 @@ def describe_host(request: Request, implementations: Sequence[Implementation[Any
         chosen_gpus=request.gpus,
         cuda_visible_devices=inventory.mask,
         hidden_gpus=list(inventory.hidden),
+        forgets_lost_gpus=request.forget_lost_gpus,
     )

@@ -1,4 +1,4 @@
-"""At the end of a run: a card whose answers are not those of most identical cards is at fault."""
+"""At the end of a run: a card whose answers are not those of identical cards is at fault."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,9 +11,9 @@ _FIX = "Test that card with NVIDIA's diagnostics (`dcgmi diag -r 3`), and look f
 
 
 def blame_odd_cards(cells: Sequence[CellRecord]) -> Iterator[CellRecord]:
-    """A smaller difference, or one with no majority, could be a guess, and is only noted in the reports."""
+    """Without a majority none of the cards can be trusted. A smaller difference is only noted in reports."""
     for found in disagreements([cell for cell in cells if cell.card is not None]):
-        if found.among_identical_cards and found.is_outvoted and found.difference.is_gross:
+        if found.among_identical_cards and found.difference.is_gross:
             cell, result = found.cell, found.cell.stages["answers"]
             result.status, result.category, result.reason, result.fix = "error", "driver", f"{found}.", _FIX
             result.proofs.append(Proof(_PROOF, "broken", f"{found}.", "the same answers on identical cards"))

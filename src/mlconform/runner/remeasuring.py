@@ -8,7 +8,8 @@ import msgspec
 from mlconform.files import write_atomically
 from mlconform.records import CellRecord
 from mlconform.report import speed
-from mlconform.report.history import Night, Point, points_of
+from mlconform.report.history import Night, Point, following_moves, points_of
+from mlconform.report.identity import key_text
 from mlconform.runner.request import Request
 from mlconform.runner.state import RunState
 
@@ -19,7 +20,8 @@ _NAME = "usual-speeds"
 
 def share_history(state: RunState, cells: list[CellRecord], nights: list[Night]) -> None:
     """Only the controller has read the baselines."""
-    points = {cell.id: [point for point in points_of(cell, nights) if point] for cell in cells if nights}
+    nights = following_moves(nights, set(map(key_text, cells)))
+    points = {cell.id: [point for point in points_of(cell, nights) if point] for cell in cells}
     write_atomically(state.subfolder(_NAME), msgspec.msgpack.encode(points))
 
 

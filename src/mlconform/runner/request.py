@@ -29,6 +29,7 @@ class Request(Struct, frozen=True, kw_only=True):
     typed: list[str]  # What followed that.
     arguments: list[str]  # Its flags that choose and shape cells.
     resuming: bool = False
+    forget_lost_gpus: bool = False
     variants: list[str] = []  # What --variant named.
     # With --resume and --rerun-failed: the only cells to run, by id, as the earlier run left them.
     earlier: dict[str, CellRecord] | None = None

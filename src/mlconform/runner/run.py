@@ -103,6 +103,7 @@ class Run:
             for name, value in now.items()
             if then.get(name, value) != value
         )
+        host.forgets_lost_gpus |= before.forgets_lost_gpus
         host.implementations = before.implementations | host.implementations
         return info
 
@@ -164,7 +165,7 @@ class Run:
 
 def _gone(earlier: CellRecord) -> CellRecord:
     """A cell that was to run again, and is no longer in the plan, must not drop out of the report."""
-    reason = "This host no longer has this cell: its GPU is gone, or the lab file has changed."
+    reason = "This host no longer has this cell: its GPU is gone, or the lab file or a flag has changed it."
     if re.fullmatch(r"gpu\d*", earlier.gpu):
         reason = (
             "Its GPU could not be identified in the earlier run. Start a new run to test what is here now."

@@ -95,6 +95,9 @@ def _glance(cell: CellRecord) -> str:
 def _tone(view: View) -> str:
     if outcome.exit_status(view.report) or (view.comparison and view.comparison.regressed):
         return "fail"
+    comparison = view.comparison
+    if view.remarks.disagreements or (comparison and (comparison.slower or comparison.other_answers)):
+        return "doubt"
     return "pass" if any(cell.status == "pass" for cell in view.report.cells) else "unsupported"
 
 

@@ -63,6 +63,7 @@ def page_data(view: View, names: Sequence[str]) -> dict[str, object]:
 
 def _cell(view: View, cell: CellRecord, cause: str | None) -> dict[str, object]:
     kind, change = view.change(cell)
+    is_doubtful = any(note.mark in "dat" for note in view.notes(cell))
     return _given(
         impl=cell.impl,
         model=cell.model,
@@ -75,7 +76,7 @@ def _cell(view: View, cell: CellRecord, cause: str | None) -> dict[str, object]:
         batch=None if str(cell.batch_size) == cell.conditions.get("batch_size") else cell.batch_size,
         lacking=cell.not_offered or None,
         status=cell.status,
-        attention=needs_attention(cell) or kind == "regressed" or None,
+        attention=needs_attention(cell) or kind == "regressed" or is_doubtful or None,
         cause=cause,
         category=None if cell.category == "none" else cell.category,
         reason=printable(notes.explanation(cell)),
