@@ -77,9 +77,10 @@ def _judge(tonight: Slowdown, past: Sequence[float], least: float, limit: float 
         return 1 / value if tonight.what == "throughput" else value
 
     costs = [cost(value) for value in past if 1e-30 < value < 1e30]
-    if not costs or not 1e-30 < tonight.now < 1e30 or cost(tonight.now) - min(costs) < least:
+    smallest_factor = min(_FACTOR, limit or math.inf)
+    if not costs or not 1e-30 < tonight.now < 1e30 or cost(tonight.now) < smallest_factor * min(costs):
         return None
-    costs = _before_a_slow_spell(costs, min(_FACTOR, limit or math.inf))[-_RECENT_NIGHTS:]
+    costs = _before_a_slow_spell(costs, smallest_factor)[-_RECENT_NIGHTS:]
     usual, now = median_low(costs), cost(tonight.now)
     deviation = median_low(abs(math.log(each / usual)) for each in costs)
     noise = math.exp(min(_BEYOND_THE_NOISE * deviation, math.log(_WIDEST_NOISE)))
