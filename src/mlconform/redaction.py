@@ -22,7 +22,7 @@ _TABLE_KEY_NAME = re.compile(
     r"output|text|label|metric|benchmark|scenario|system)[_-]key",
     re.I,
 )
-_LONGEST_NAME = 40
+_LONGEST_NAME, _LONGEST_FRAME = 40, 16
 _JSON_SECRET = re.compile(rf'"\w*(?:auth|{_WORDS})"\s*:\s*"([^"]+)"', re.I)
 _PLAIN_NAME = re.compile(r"(?:\d{0,4}[A-Za-z]{0,14}\d{0,4}[A-Za-z]?(?:[._/-]|$)){1,8}")
 # "pad_token" and "first token" are the daily vocabulary of language models.
@@ -61,7 +61,7 @@ _PATTERNS = (
         ),
     ),
     (("--",), re.compile(rf"(--[\w.-]{{0,40}}(?:{_WORDS})[\"']?,?[ \t]+[\"']?)(?!-)[^\s\"']{{4,}}", re.I)),
-    (("auth",), re.compile(r"(\\*[\"']auth\\*[\"']: ?\\*[\"'])[\w+/=-]{8,}", re.I)),
+    (("auth",), re.compile(r"([\"']auth\\{0,8}[\"']: ?\\{0,8}[\"'])[\w+/=-]{8,}", re.I)),
     (("eyj",), re.compile(r"()\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*")),
     # In an address or a header even a number is a secret, where elsewhere it would be a count.
     (
@@ -140,7 +140,9 @@ def _is_plain_name(value: str) -> bool:
 def _parts_of(value: str) -> Iterator[str]:
     """Logs are masked line by line, and a tool prints the fields of a JSON value each by itself."""
     fields = _JSON_SECRET.findall(value)
-    yield from [value, *fields] if fields else value.splitlines()
+    yield from fields
+    # A short line of such a value is only its frame, as in `"auths": {`.
+    yield from (line for line in value.splitlines() if not fields or len(line.strip()) > _LONGEST_FRAME)
     for field in fields:
         with suppress(ValueError):  # Docker's `auth` is "user:password" in Base64.
             yield base64.b64decode(field, validate=True).decode().partition(":")[2]

@@ -8,6 +8,7 @@ from mlconform.answers import digests
 from mlconform.records import CellRecord, HostRecord, Report, failed_checks, variant_of
 from mlconform.report import environment, onsets, speed
 from mlconform.report.causes import fail_alike
+from mlconform.report.disagreements import Disagreement, disagreements
 from mlconform.report.history import (
     Night,
     Onset,
@@ -70,6 +71,8 @@ class Comparison:
     other_answers: list[Change] = field(default_factory=list)
     failing: list[Change] = field(default_factory=list)  # Every failure, with a note of since when.
     onsets: dict[str, Onset] = field(default_factory=dict)  # Of those, by `key_text`.
+    # Among tonight's cards. Finding them takes long in a large report, so it is done once.
+    disagreements: list[Disagreement] = field(default_factory=list)
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -144,6 +147,7 @@ def hosts_known_from(nights: Sequence[Night]) -> dict[str, HostRecord]:
 def compare_nights(report: Report, baseline: Report, nights: Sequence[Night]) -> Comparison:
     """`nights` ends with the report's own. The others speak for cells of which the baseline has no result."""
     comparison, earlier = Comparison(baseline.run.started), nights[:-1]
+    comparison.disagreements.extend(disagreements(report.cells))
     matched, gone, new = match(baseline.cells, report.cells)
     for old, cell in matched:
         if has_regressed(old, cell):

@@ -16,12 +16,12 @@ AMONG_THE_CHANGES = ("t", "a")
 
 class Remarks:
     def __init__(self, cells: Sequence[CellRecord], comparison: Comparison | None) -> None:
-        comparison = comparison or Comparison("")
+        comparison = comparison or Comparison("", disagreements=disagreements(cells))
         further: dict[Hashable, list[Note]] = defaultdict(list)
         for mark, changes in (("t", comparison.slower), ("a", comparison.other_answers)):
             for change in changes:
                 further[_key(change.cell)].append(Note(mark, change.note))
-        self.disagreements = disagreements(cells)
+        self.disagreements = comparison.disagreements
         for found in self.disagreements:
             further[_key(found.cell)].append(Note("d", str(found)))
         unsteady = set(map(_key, comparison.flaky))

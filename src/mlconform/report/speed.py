@@ -76,7 +76,7 @@ def _judge(tonight: Slowdown, past: Sequence[float], least: float, limit: float 
     def cost(value: float) -> float:
         return 1 / value if tonight.what == "throughput" else value
 
-    costs = [cost(value) for value in past if 1e-30 < value < 1e30]
+    costs = [cost(value) for value in past[-_RECENT_NIGHTS - _LONGEST_SPELL :] if 1e-30 < value < 1e30]
     smallest_factor = min(_FACTOR, limit or math.inf)
     if not costs or not 1e-30 < tonight.now < 1e30 or cost(tonight.now) < smallest_factor * min(costs):
         return None

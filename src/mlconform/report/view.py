@@ -8,6 +8,7 @@ from mlconform.records import CellRecord, Report, variant_of
 from mlconform.report import checks, notes
 from mlconform.report.causes import Cause, by_cause
 from mlconform.report.comparison import Change, Comparison
+from mlconform.report.disagreements import disagreements
 from mlconform.report.folder import RunFolder
 from mlconform.report.history import Night, is_unsteady, points_of
 from mlconform.report.matrix import matrices
@@ -100,4 +101,5 @@ class View:
 
 def _trends_alone(report: Report, nights: Sequence[Night]) -> Comparison:
     """Merged runs bring their histories, also where there is no baseline."""
-    return Comparison("", flaky=[c for c in report.cells if nights[1:] and is_unsteady(points_of(c, nights))])
+    flaky = [cell for cell in report.cells if nights[1:] and is_unsteady(points_of(cell, nights))]
+    return Comparison("", flaky=flaky, disagreements=disagreements(report.cells))
