@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from mlconform.plugin.placement import Placement
 from mlconform.plugin.scheduler import CellScheduler
 
+IMPLEMENTATION = SimpleNamespace(name="mine", exclusive_resource=lambda: None)
+
 
 class Worker:
     def __init__(self):
@@ -30,7 +32,7 @@ def planned(number, kind):
     return SimpleNamespace(
         id=f"cell{number}",
         settled=None,
-        impl=SimpleNamespace(name="mine", exclusive_resource=lambda: None),
+        impl=IMPLEMENTATION,
         cell=SimpleNamespace(model=f"model{number % 3}", gpu_count=1, gpu=SimpleNamespace(slug=kind)),
         target=SimpleNamespace(devices=[SimpleNamespace(uuid=kind)]),
     )

@@ -36,7 +36,7 @@ class _Unit:
     """The tests of one cell."""
 
     claims: tuple[_Claim, ...]
-    engine: tuple[str, ...]  # Cells that agree on this may wait for one build.
+    engine: tuple[int | str, ...]  # Cells that agree on this may wait for one build.
     tests: list[int] = field(default_factory=list)
 
 
@@ -51,7 +51,7 @@ class CellScheduler:
         self._pending: dict[Worker, list[int]] = {}
         self._unit_of: dict[int, _Unit] = {}
         self._lanes: dict[tuple[_Claim, ...], deque[_Unit]] = {}
-        self._built: set[tuple[str, ...]] = set()
+        self._built: set[tuple[int | str, ...]] = set()
 
     @property
     def nodes(self) -> list[Worker]:
@@ -168,7 +168,5 @@ def _unit_for(planned: PlannedCell) -> _Unit:
             claims.append(_Claim(devices[0].uuid, planned.cell.gpu_count, len(devices)))
         if resource := planned.impl.exclusive_resource():
             claims.append(_Claim(resource, 1, 1))
-    return _Unit(
-        tuple(claims),
-        (planned.impl.name, planned.impl.variation.label, planned.cell.model, planned.cell.gpu.slug),
-    )
+    # Variants share a name, but each is an instance of its own, with its own engines.
+    return _Unit(tuple(claims), (id(planned.impl), planned.cell.model, planned.cell.gpu.slug))
