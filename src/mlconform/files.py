@@ -86,7 +86,7 @@ def encode_json(value: object) -> bytes:
         return msgspec.json.encode(value, enc_hook=str)
     except UnicodeEncodeError:
         text = json.dumps(msgspec.to_builtins(value, enc_hook=str), ensure_ascii=False)
-        return _RAW_BYTE.sub(lambda byte: f"\\\\x{ord(byte[0]) & 0xFF:02x}", text).encode()
+        return _RAW_BYTE.sub(lambda byte: "\\" + as_utf8(byte[0]), text).encode()
 
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> None:

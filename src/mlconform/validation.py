@@ -37,6 +37,11 @@ def parse_table(table: object, record_type: type[Record], *, where: str, folder:
         raise InputError(f"{where}: {problem}. Correct that entry.") from None
 
 
+def spelt(key: str) -> str:
+    """A key as the records spell it."""
+    return key.strip().lower().replace("-", "_")
+
+
 def _respell(value: object, wanted: inspect.Type, where: str) -> object:
     if isinstance(wanted, inspect.UnionType):
         for member in wanted.types:
@@ -59,7 +64,7 @@ def _respell_keys(table: Mapping[str, object], wanted: inspect.StructType, where
     fields = {field.encode_name: field.type for field in wanted.fields}
     respelt: dict[str, object] = {}
     for key, value in table.items():
-        name = key.strip().lower().replace("-", "_")
+        name = spelt(key)
         if name not in fields:
             raise InputError(f"{where}: unknown key '{key}'. {suggest(key, fields)}")
         if name in respelt:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlconform.answers.digests import ROUNDING_SHARE
 from mlconform.answers.form import Flaw, shown
 from mlconform.answers.sketches import Sketch
 from mlconform.catalog.schema import AnswerFormat
@@ -17,7 +18,6 @@ from mlconform.catalog.schema import AnswerFormat
 _MOST_SAMPLES_COMPARED = 64
 # An answer is another sample's if it is this many times nearer to that one than to its own.
 _NEARER_TO_BE_ANOTHERS = 10
-_ROUNDING_SHARE = 0.1  # Of the tolerance.
 # Short texts, such as "B" or "42", are rightly the answer to many questions.
 _FEWEST_TOKENS_TO_BE_ANOTHERS = 8
 # One scenario's code may put start tokens before an answer where another's does not.
@@ -166,7 +166,7 @@ def _true_owner(pair: Pair, everything: Sequence[Sketch], form: AnswerFormat) ->
     near = 0.0
     if form.kind in ("numbers", "image", "boxes"):
         # A data set may hold one input twice, and rounding then rightly gives either sample either answer.
-        if (apart := _distance(*pair, same_length=form.kind != "boxes")) <= form.tolerance * _ROUNDING_SHARE:
+        if (apart := _distance(*pair, same_length=form.kind != "boxes")) <= form.tolerance * ROUNDING_SHARE:
             return None
         if form.kind != "boxes" and pair.first.length >= _FEWEST_VALUES_TO_MEASURE_NOISE:
             near = min(apart, form.tolerance) / _NEARER_TO_BE_ANOTHERS

@@ -23,7 +23,7 @@ _SUMS = 8
 _SAMPLE = struct.Struct(f"<I4s{_SUMS + 1}f")  # Its index, its checksum, the sums and the answer's size.
 _LARGEST_FLOAT32 = 3e38
 _NOT_ALIKE = 1.0
-_ROUNDING_SHARE = 0.1  # Of the tolerance.
+ROUNDING_SHARE = 0.1  # Of the tolerance.
 _NOISE_MARGIN = 3
 # On another kind of GPU a near-tie soon changes a token, and with it all that follow.
 _FIRST_TOKENS = 3
@@ -87,7 +87,7 @@ def difference(one: AnswerDigest, other: AnswerDigest, *, same_kind_of_gpu: bool
             differing, near_ties = gross, len(pairs) // 2 if one.kind == "tokens" else 1
         furthest = None
     else:
-        rounding = max(one.tolerance * _ROUNDING_SHARE, noise * _NOISE_MARGIN)
+        rounding = max(one.tolerance * ROUNDING_SHARE, noise * _NOISE_MARGIN)
         differing, near_ties = sum(each > rounding for each in distances), int(one.kind == "boxes")
         gross, furthest = sum(each > max(one.tolerance, rounding) for each in distances), max(distances)
     if differing <= near_ties:

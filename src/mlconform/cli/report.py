@@ -137,7 +137,7 @@ def _as_json(report: Report, out_dir: Path, comparison: Comparison | None) -> di
         "comparison": comparison.as_json() if comparison else None,
         "disagreements": [
             {**named(found.cell), "gpu_uuids": found.cell.gpu_uuids, "note": str(found)}
-            for found in disagreements(report.cells)
+            for found in (comparison.disagreements if comparison else disagreements(report.cells))
         ],
         "run": report.run,
         "cells": report.cells,

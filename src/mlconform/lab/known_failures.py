@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from mlconform.records import Category, CellRecord, variant_of
+from mlconform.validation import spelt
 
 
 class KnownFailure(Struct, kw_only=True):
@@ -28,7 +29,7 @@ class KnownFailure(Struct, kw_only=True):
     def covers(self, cell: CellRecord) -> bool:
         values = variant_of(cell)
         return self.covers_place(cell) and all(
-            fnmatchcase(values.get(key.lower().replace("-", "_"), "").lower(), str(pattern).lower())
+            fnmatchcase(values.get(spelt(key), "").lower(), str(pattern).lower())
             for key, pattern in self.variant.items()
         )
 

@@ -16,6 +16,7 @@ from mlconform.implementations import registry
 from mlconform.implementations.protocol import Implementation, Variation
 from mlconform.options import RunOptions
 from mlconform.redaction import redact, remember_secrets
+from mlconform.validation import spelt
 
 MOST_VARIANTS = 256
 
@@ -30,7 +31,7 @@ Axes = dict[str, list[Any]]
 def expand(
     name: str, table: Mapping[str, Any], options: RunOptions, *, where: str, folder: Path
 ) -> Iterator[Implementation[Any]]:
-    base = {key: value for key, value in table.items() if _spelt(key) != "matrix"}
+    base = {key: value for key, value in table.items() if spelt(key) != "matrix"}
     axes = _matrix(table, where)
     lists: Axes = {"precision": list(options.precisions), "batch_size": list(options.batch_sizes)}
     if not registry.class_of(base, where).takes_precision:
@@ -44,7 +45,7 @@ def expand(
     for values in product(*everything.values()):
         chosen = dict(zip(everything, values, strict=True))
         keys = {key: value for key, value in chosen.items() if key not in flags}
-        own_table = {key: value for key, value in base.items() if _spelt(key) not in keys} | keys
+        own_table = {key: value for key, value in base.items() if spelt(key) not in keys} | keys
         own_options = replace(options, **{key: chosen[key] for key in flags})
         variation = _variation(chosen, axes)
         if variation.label in labels:
@@ -59,21 +60,17 @@ def expand(
         yield impl
 
 
-def _spelt(key: str) -> str:
-    return key.strip().lower().replace("-", "_")
-
-
 def _matrix(table: Mapping[str, Any], where: str) -> Axes:
     axes: Axes = {}
-    for matrix in (value for key, value in table.items() if _spelt(key) == "matrix"):
+    for matrix in (value for key, value in table.items() if spelt(key) == "matrix"):
         if not isinstance(matrix, dict):
             raise InputError(f"{where}: `matrix` must be a table of lists. Write it as [impl.NAME.matrix].")
         for key, values in matrix.items():
-            if _spelt(key) in ("kind", "matrix", *axes):
+            if spelt(key) in ("kind", "matrix", *axes):
                 raise InputError(f"{where}: `matrix` cannot vary `{key}`, or has it twice. Remove it there.")
             if not isinstance(values, list) or not values:
                 raise InputError(f"{where}: `{key}` in `matrix` must list its values, as in {key} = [A, B].")
-            axes[_spelt(key)] = values
+            axes[spelt(key)] = values
     return axes
 
 

@@ -74,7 +74,7 @@ class History(Struct, frozen=True):
 
 def night_of(report: Report) -> Night:
     best_first = sorted(report.cells, key=worst_first, reverse=True)
-    points = {key_text(cell): point_of(cell) for cell in best_first}
+    points = {key_text(cell): _point(cell) for cell in best_first}
     return Night(report.run.started, report.run.id, points, report.run.hosts)
 
 
@@ -200,10 +200,14 @@ def _place_in(key: str) -> str:
     return "|".join(key.split("|", 5)[:5]).lower()
 
 
-def point_of(cell: CellRecord) -> Point:
+def build_seconds(cell: CellRecord) -> float | None:
     build = cell.stages.get("build")
     built = build and build.status == "pass" and not build.cached and not build.shared_with
-    seconds = build.seconds if build and built else None
+    return build.seconds if build and built else None
+
+
+def _point(cell: CellRecord) -> Point:
+    seconds = build_seconds(cell)
     if cell.status != "pass" or not cell.loadgen:
         return Point(cell.status, seconds, retried=cell.flaky)
     return replace(best_figures(cell), build_seconds=seconds, retried=cell.flaky, answers=cell.answers)

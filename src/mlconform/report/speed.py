@@ -6,7 +6,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from mlconform.records import CellRecord
-from mlconform.report.history import Point, best_figures, point_of
+from mlconform.report.history import Point, best_figures, build_seconds
 
 _RECENT_NIGHTS = 10
 _LONGEST_SPELL = 5  # After more slow nights than this, they are most of the recent ones.
@@ -40,7 +40,7 @@ def slowdowns(cell: CellRecord, earlier: Sequence[Point | None], limit: float | 
     """Of a cell that passed. `limit` is --max-slowdown."""
     points = [point for point in earlier if point]
     found = [slower_run(cell, points, limit)]
-    if seconds := point_of(cell).build_seconds:
+    if seconds := build_seconds(cell):
         found.append(slower_build(seconds, points, limit, cell.stages["build"].measured))
     return [slowdown for slowdown in found if slowdown]
 

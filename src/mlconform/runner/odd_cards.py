@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from mlconform.records import CellRecord, Proof
 from mlconform.report.disagreements import disagreements
+from mlconform.runner.stages import answers
 
 _PROOF = "cards"
 _FIX = "Test that card with NVIDIA's diagnostics (`dcgmi diag -r 3`), and look for Xid errors in `dmesg`."
@@ -14,7 +15,7 @@ def blame_odd_cards(cells: Sequence[CellRecord]) -> Iterator[CellRecord]:
     """Without a majority none of the cards can be trusted. A smaller difference is only noted in reports."""
     for found in disagreements([cell for cell in cells if cell.card is not None]):
         if found.among_identical_cards and found.difference.is_gross:
-            cell, result = found.cell, found.cell.stages["answers"]
+            cell, result = found.cell, found.cell.stages[answers.NAME]
             result.status, result.category, result.reason, result.fix = "error", "driver", f"{found}.", _FIX
             result.proofs.append(Proof(_PROOF, "broken", f"{found}.", "the same answers on identical cards"))
             # Alone, the card would have nothing to disagree with.
@@ -24,13 +25,4 @@ def blame_odd_cards(cells: Sequence[CellRecord]) -> Iterator[CellRecord]:
 
 def witnesses(cells: Sequence[CellRecord]) -> list[CellRecord]:
     """The cells that must run again with one that was blamed."""
-
-    def row(cell: CellRecord) -> tuple[str, ...]:
-        return cell.impl, cell.model, cell.scenario, cell.gpu, cell.label
-
-    disputed = {
-        row(cell)
-        for cell in cells
-        if any(proof.name == _PROOF for stage in cell.stages.values() for proof in stage.proofs)
-    }
-    return [cell for cell in cells if cell.status == "pass" and row(cell) in disputed]
+    return answers.passes_beside(_PROOF, cells, lambda c: (c.impl, c.model, c.scenario, c.gpu, c.label))

@@ -171,10 +171,8 @@ def _gone(earlier: CellRecord) -> CellRecord:
             "Its GPU could not be identified in the earlier run. Start a new run to test what is here now."
         )
     cell = as_absent(earlier, reason, "")
-    cell.stages, cell.deselected = (
-        {s: StageRecord(status="absent") for s in earlier.stages},
-        earlier.deselected,
-    )
+    cell.stages = {stage: StageRecord(status="absent") for stage in earlier.stages}
+    cell.deselected = earlier.deselected
     return cell
 
 

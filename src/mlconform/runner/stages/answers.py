@@ -1,6 +1,6 @@
 """Answers: those that the harness stage logged are sound. No second run is needed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 
 from mlconform.errors import StageFailure
@@ -84,12 +84,19 @@ def fail_the_outvoted(cells: Sequence[CellRecord], state: RunState) -> Iterator[
 
 def witnesses(cells: Sequence[CellRecord]) -> list[CellRecord]:
     """The cells that must run again with one that disagreed with them. Alone it would pass."""
+    return passes_beside(_AGREEMENT, cells, lambda c: (c.impl, c.model, c.gpu, c.card, c.label))
+
+
+def passes_beside(
+    proof: str, cells: Sequence[CellRecord], group: Callable[[CellRecord], Hashable]
+) -> list[CellRecord]:
+    """The passing cells of each group in which a cell broke that proof of this stage."""
     disputed = {
-        (cell.impl, cell.model, cell.gpu, cell.card, cell.label)
+        group(cell)
         for cell in cells
-        if NAME in cell.stages and any(proof.name == _AGREEMENT for proof in cell.stages[NAME].proofs)
+        if NAME in cell.stages and any(each.name == proof for each in cell.stages[NAME].proofs)
     }
-    return [c for c in cells if c.status == "pass" and (c.impl, c.model, c.gpu, c.card, c.label) in disputed]
+    return [cell for cell in cells if cell.status == "pass" and group(cell) in disputed]
 
 
 def _rerun_with_all_scenarios(cell: CellRecord) -> None:
