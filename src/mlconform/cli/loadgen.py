@@ -1,4 +1,4 @@
-"""`mlconform loadgen DIR`: judges a LoadGen result folder."""
+"""`mlconform loadgen DIR`: judges a result folder of LoadGen or of the `inference-endpoint` client."""
 
 import argparse
 from contextlib import suppress
@@ -8,7 +8,7 @@ from mlconform.catalog.models import find_model
 from mlconform.catalog.schema import AnswerFormat
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.errors import InputError
-from mlconform.loadgen import logs
+from mlconform.loadgen import endpoint_runs, logs
 from mlconform.loadgen.audits import NOT_COMPLIANCE, PURPOSES
 from mlconform.loadgen.verdict import judge
 from mlconform.records import LoadgenVerdict
@@ -19,15 +19,27 @@ _MEANINGS = {"ok": "a sound run", "short": "INVALID, but only for being small", 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "folder", metavar="DIR", type=Path, help=f"a folder with {logs.DETAIL} in or below it"
+        "folder",
+        metavar="DIR",
+        type=Path,
+        help=f"a folder with {logs.DETAIL} or {endpoint_runs.EVENTS} in or below it",
     )
     parser.add_argument("--strict-latency", action="store_true", help="count every INVALID run as a fault")
     add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = _result_folder(args.folder)
-    verdict = judge(folder, strict=args.strict_latency)
+    folder, is_loadgen = _result_folder(args.folder)
+    verdict = _judge_loadgen(folder, args.strict_latency) if is_loadgen else endpoint_runs.judge(folder)
+    if args.json:
+        print_json(verdict)
+    else:
+        print("\n".join(map(printable, _describe(verdict, is_loadgen))))
+    return 1 if verdict.verdict == "fault" else 0
+
+
+def _judge_loadgen(folder: Path, strict: bool) -> LoadgenVerdict:
+    verdict = judge(folder, strict=strict)
     if verdict.audit == "TEST06" or _is_test06_folder(folder):
         verdict = _with_token_rules(folder, verdict)
     if verdict.audit:
@@ -36,22 +48,26 @@ def run(args: argparse.Namespace) -> int:
             + ("" if verdict.audit == "TEST06" else "Only the run itself was judged. ")
             + NOT_COMPLIANCE
         ]
-    if args.json:
-        print_json(verdict)
-    else:
-        print("\n".join(map(printable, _describe(verdict))))
-    return 1 if verdict.verdict == "fault" else 0
+    return verdict
 
 
-def _result_folder(path: Path) -> Path:
+def _result_folder(path: Path) -> tuple[Path, bool]:
+    """The folder, and whether LoadGen wrote it."""
     if path.is_file() and path.name.lower() in (logs.SUMMARY, logs.DETAIL, logs.ACCURACY):
-        return path.parent
-    if not path.is_dir():
-        raise InputError(f"{path} is not a folder. Name the folder that holds {logs.DETAIL}.")
-    folders = logs.result_folders(path)
+        return path.parent, True
+    of_loadgen = logs.result_folders(path)
+    of_client = [] if of_loadgen == [path] else endpoint_runs.result_folders(path)
+    if of_loadgen:  # Other programs write an events.jsonl too.
+        of_client = [f for f in of_client if f not in of_loadgen and (f / endpoint_runs.CONFIG).is_file()]
+    folders = of_loadgen + of_client
+    if not folders and not path.is_dir():
+        raise InputError(
+            f"{path} is not a folder. Name the folder that holds {logs.DETAIL} or {endpoint_runs.EVENTS}."
+        )
     if len(folders) > 1:
-        raise InputError(f"{path} holds {len(folders)} LoadGen results. Name one, such as {folders[0]}.")
-    return folders[0] if folders else path
+        kind = "results" if of_client else "LoadGen results"
+        raise InputError(f"{path} holds {len(folders)} {kind}. Name one, such as {folders[0]}.")
+    return folders[0] if folders else path, not of_client
 
 
 def _is_test06_folder(folder: Path) -> bool:
@@ -85,8 +101,10 @@ def _token_format(folder: Path) -> AnswerFormat:
     return AnswerFormat(kind="tokens", types=("int32", "int64"), range=(0, 2**20))
 
 
-def _describe(verdict: LoadgenVerdict) -> list[str]:
+def _describe(verdict: LoadgenVerdict, is_loadgen: bool) -> list[str]:
     validity = {True: "VALID", False: "INVALID", None: "no result"}[verdict.valid]
+    if not is_loadgen:
+        validity = verdict.version + (f", {verdict.queries} samples" if verdict.queries else "")
     lines = [f"{verdict.verdict}: {_MEANINGS[verdict.verdict]}"]
     if verdict.mode or not verdict.audit:
         lines.append(
