@@ -44,6 +44,7 @@ _PREFIX = re.compile(
       | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d\ \S+\ [\w.-]+(?:\[\d+\])?:   # syslog
       | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d(?=\s)
       | \d{4}/\d\d/\d\d\ \d\d:\d\d:\d\d(?=\s)                           # Go
+      | \d+\.\d\d\.\d{3}\.\d{3}(?=\ W\ )                                # llama.cpp, before a warning's W
       | \[\d{1,2}\](?=\ [^ \d]) | std(?:out|err):(?=\s) | \[(?:mpiexec|proxy[:\d]*)@\S+\]
       | \#\d+(?=\s) | \d+\.\d+(?=\s)                                    # BuildKit
       | [\w.-]{1,60}[-_][\d.]+\s+\|(?=\s)                               # Compose
