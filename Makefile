@@ -21,9 +21,9 @@ $(BIN)/python:
 
 .venv/builtin.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv. PyTorch is several GB, so the first time takes a few minutes."
-	$(INSTALL) --editable '.[builtin]'
+	$(INSTALL) --editable '.[builtin,server]'
 	@touch $@
 
 .venv/dev.installed: .venv/builtin.installed
-	$(INSTALL) --editable '.[builtin,dev]'
+	$(INSTALL) --editable '.[builtin,server,dev]'
 	@touch $@

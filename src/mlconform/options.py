@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -10,8 +10,11 @@ from msgspec import Struct
 Size = Literal["tiny", "full"]
 Precision = Literal["fp32", "fp16", "bf16"]
 EngineFormat = Literal["export", "aoti"]
+Program = Literal["vllm", "sglang", "trtllm", "llama.cpp", "transformers"]
 
-_FOR_REFERENCE = ("size", "precision", "weights")
+PRESETS: tuple[Program, ...] = get_args(Program)  # Of the `server` kind. Each is also an --impl.
+
+_FOR_SEEDED_MODELS = ("size", "precision", "weights")
 _FOR_BUILTIN = ("size", "precision", "engine", "weights")
 
 
@@ -82,7 +85,8 @@ def conditions(options: RunOptions, batch_size: int | None, stages: Collection[s
 
 def idle_builtin_flags(options: RunOptions, kinds: Collection[str]) -> str:
     """A warning, lest a pass be taken for a pass of the weights or the precision that were asked for."""
-    idle = [name for name in _FOR_BUILTIN if not ("reference" in kinds and name in _FOR_REFERENCE)]
+    taken = _FOR_SEEDED_MODELS if "reference" in kinds or "server" in kinds else ()
+    idle = [name for name in _FOR_BUILTIN if name not in taken]
     changed = {name for name in idle if getattr(options, name) != getattr(_DEFAULTS, name)}
     given = [f"--{name}" for name in idle if name in changed or (name == "precision" and options.precisions)]
     if "builtin" in kinds or not given:

@@ -151,6 +151,15 @@ class Proof(Struct, frozen=True):
     wanted: str = ""
 
 
+class Capability(Struct, frozen=True):
+    """Something that servers differ in. It never sets a status."""
+
+    name: str
+    supported: bool | None  # `None` if it could not be tried.
+    observed: str
+    needed_by: str = ""  # Those of MLPerf's clients that rely on it.
+
+
 class AnswerDigest(Struct, frozen=True, kw_only=True):
     """Enough of a cell's answers to tell whether another night or card gave the same ones."""
 
@@ -230,6 +239,7 @@ class CellRecord(Struct, kw_only=True):
     not_offered: bool = False  # It is `unsupported` only because the implementation lacks it.
     remeasured: list[LoadgenVerdict] = []  # Further runs, made to confirm its speed.
     answers: AnswerDigest | None = None
+    capabilities: list[Capability] = []
 
 
 class HostRecord(Struct, kw_only=True):

@@ -13,6 +13,7 @@ LAYERS = [
     {"runner"},
     {"report", "lab", "preflight"},
     {"implementations", "workloads"},
+    {"client"},
     {"answers", "loadgen", "diagnosis", "execution", "hardware", "catalog"},
 ]
 

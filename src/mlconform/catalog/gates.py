@@ -34,7 +34,7 @@ def find_release(kind: str, spelling: str) -> str:
         if release in rules.undriven:
             raise InputError(
                 f"mlconform recognises {release} of {rules.title}, and does not drive it. {advice} "
-                f"Or test {release} as a `command` implementation."
+                f"{release}'s language models are served over HTTP, so test them with --impl=trtllm."
             )
         return release
     raise InputError(f"'{spelling}' is not a known release of {rules.title}. {advice}")
@@ -85,6 +85,7 @@ def predict(
     """The answer for `available` GPUs of this kind. With no release, the best over all releases.
 
     `precision` is the one that the weights really have; with none, or one unknown here, those that ship.
+    With the `size` "unknown", memory is not weighed.
     """
     rules = find_kind(kind)
     name = model if rules.probes else find_model(model).name
@@ -161,7 +162,8 @@ class _Question:
         """The best way to run the cell with this release; `None` if it has no such cell."""
         if not (offers := self._offers_of_scenario(release)):
             return None
-        model = None if self._is_tiny or self.rules.probes else all_models()[self.model]
+        is_weighed = not (self._is_tiny or self.size == "unknown" or self.rules.probes)
+        model = all_models()[self.model] if is_weighed else None
         fixed = self.precision or (self.rules.cpu_precision if self.gpu.is_cpu else None)
         gates = self._gates(release)
         ways = [

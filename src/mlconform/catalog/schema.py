@@ -103,6 +103,7 @@ class Model(Struct, frozen=True, kw_only=True):
     parameters: _Amount | None = None
     activations: _Amount | None = None
     kv_cache: KvCache | None = None
+    longest_prompt: _Count | None = None  # In tokens. A server can be tested with a model that has one.
     answers: AnswerFormat = field(default_factory=AnswerFormat)
     audits: tuple[Literal["TEST01", "TEST04"], ...] = ()  # Those of MLPerf's that --compliance has.
 

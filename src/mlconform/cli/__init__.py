@@ -19,7 +19,7 @@ _SUBCOMMANDS = {
     "doctor": "check files, configs and the host before a run",
     "config": "print a starting NVIDIA config for an unlisted GPU",
     "explain": "name the root cause in a log",
-    "loadgen": "judge a LoadGen result folder",
+    "loadgen": "judge a result folder of LoadGen or inference-endpoint",
     "report": "merge, compare and render runs",
     "lab": "run across hosts with Slurm, or print a CI job matrix",
     "prune": "remove old runs and cached engines",

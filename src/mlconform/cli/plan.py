@@ -17,7 +17,7 @@ from mlconform.cli.gpu_argument import chosen_gpu
 from mlconform.cli.output import add_json_flag, output_width, print_json
 from mlconform.errors import InputError
 from mlconform.flag_values import comma_list, positive_count
-from mlconform.options import Precision, RunOptions, Size
+from mlconform.options import PRESETS, Precision, RunOptions, Size
 from mlconform.records import Gpu, Prediction
 
 _SIGNS = {"supported": "yes", "untested": "?", "unsupported": "no"}
@@ -49,7 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--impl",
         default="nvidia",
         metavar="NAME",
-        help="nvidia (the default), builtin, reference, mlc-reference, probes, or a name from the lab file",
+        help="nvidia (the default), builtin, reference, mlc-reference, probes, "
+        "a server's preset such as vllm, or a name from the lab file",
     )
     add("--release", metavar="vX.Y", help="one of NVIDIA's releases (default: the best over all of them)")
     add("--model", type=comma_list, action="extend", default=[], metavar="NAME[,NAME]", help="only these")
@@ -61,7 +62,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     gpu, kind = chosen_gpu(args.gpu), args.impl.strip().lower()
-    has_own_gates = kind in markers().kinds and not args.lab
+    # What a server can run also depends on its weights, which only its entry knows.
+    has_own_gates = kind in markers().kinds and not (args.lab or kind in PRESETS)
     plan = _from_gates(kind, gpu, args) if has_own_gates else _from_lab(gpu, args)
     if args.json:
         print_json(plan)

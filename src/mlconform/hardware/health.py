@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pynvml
 
 from mlconform.hardware.nvml import GpuLost, ask, handles
-from mlconform.hardware.processes import MemoryRise, computing_on, used_mib
+from mlconform.hardware.processes import GpuProcess, MemoryRise, Residence, computing_on, nobody, used_mib
 from mlconform.records import Device, Telemetry
 
 _SAMPLE_SECONDS = 0.1
@@ -39,12 +39,25 @@ def lost_message(device: Device) -> str:
     return f"GPU {device.index} ({device.gpu.name}, {device.uuid}) is lost: the driver cannot reach it."
 
 
-def holders(device: Device) -> list[str]:
-    """The processes that compute on the card now, but for a desktop's. Raises `GpuLost`."""
+def holders(device: Device, is_resident: Residence = nobody) -> list[str]:
+    """The processes that compute on the card now, but for a desktop's and residents. Raises `GpuLost`."""
+    return sorted(str(process) for process in _working_on(device) if is_resident(process.pid) is False)
+
+
+def homes(pool: Sequence[Device], is_resident: Residence) -> list[Device]:
+    """The cards that the process under test is on already, or else those that it may be on."""
+    found: dict[Device, list[bool | None]] = {}
+    for device in pool:
+        with suppress(GpuLost):
+            found[device] = [is_resident(process.pid) for process in _working_on(device)]
+    certain, possible = ([card for card in found if sign in found[card]] for sign in (True, None))
+    return certain or possible
+
+
+def _working_on(device: Device) -> list[GpuProcess]:
     handle, _ = handles(device)
     used_mib(handle)  # A lost card can still list its processes.
-    listed = computing_on(handle) or []
-    return sorted(str(process) for process in listed if not (process.is_mps_server or process.is_desktop))
+    return [each for each in computing_on(handle) or [] if not (each.is_mps_server or each.is_desktop)]
 
 
 def desktop_warnings(device: Device) -> list[str]:
@@ -142,6 +155,13 @@ class HealthWatch:
     @property
     def telemetry(self) -> list[Telemetry]:
         return [card.telemetry for card in self._cards]
+
+    def begin_anew(self) -> None:
+        """For another cell on the same cards. A leak is still measured from the first one's start."""
+        with self._sampling:
+            self.warnings = []
+            for card in self._cards:
+                card.telemetry = Telemetry(uuid=card.device.uuid)
 
     def new_faults(self) -> list[Fault]:
         """What has gone wrong with the cards since the last call."""

@@ -1,5 +1,6 @@
 """The processes that NVML lists on a card."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import psutil
@@ -19,6 +20,13 @@ _DESKTOP_PROGRAMS = (
 _JOB_PROGRAMS = ("python", "pt_main_thread")
 _LARGEST_DESKTOP_PROCESS_MIB = 1024
 _LARGEST_DESKTOP_MIB = 2048  # Or a job of many small workers would pass for one.
+
+# Whether a process that we did not start is the one under test, or `None` where it may be.
+Residence = Callable[[int], bool | None]
+
+
+def nobody(pid: int) -> bool:
+    return False
 
 
 class GpuProcess(NamedTuple):
@@ -47,6 +55,13 @@ def computing_on(handle: Any) -> list[GpuProcess] | None:
     if sum(sizes[process.pid] or 0 for process in found if process.is_desktop) > _LARGEST_DESKTOP_MIB:
         return [process._replace(is_desktop=False) for process in found]
     return found
+
+
+def mib_held(handle: Any, chosen: Callable[[int], bool]) -> int | None:
+    """By the chosen processes together. `None` where the driver does not say."""
+    listed = ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle) or []
+    sizes = [mib for pid, mib in _mib_by_pid(listed).items() if chosen(pid)]
+    return sum(filter(None, sizes)) if sizes and all(sizes) else None
 
 
 def _drawing_on(handle: Any) -> dict[int, int | None]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from mlconform.hardware.nvml import GpuLost, handles
-from mlconform.hardware.processes import GpuProcess, MemoryRise, computing_on
+from mlconform.hardware.processes import GpuProcess, MemoryRise, Residence, computing_on, mib_held, nobody
 from mlconform.records import Device, Proof
 
 NAME = "gpu"
@@ -49,12 +49,17 @@ class _CardUse:
                 self.newcomers.setdefault(process.pid, process)
         self._memory_rise = max(self._memory_rise, self._memory.mib())
 
-    def doubt(self, began: float, *, shared: bool) -> str:
+    def mib_of(self, is_ours: Callable[[int], bool]) -> int | None:
+        return None if self.device.gpu.unified_memory else mib_held(self._handle, is_ours)
+
+    def doubt(self, began: float, is_resident: Residence, *, shared: bool) -> str:
         """Why the card may have been used although no process of ours was seen on it."""
         if not self._is_listed or self.device.gpu.unified_memory:
             return "NVML does not list its processes"
         if any(process.is_mps_server for process in self._seen):
             return "an MPS server does the work of its clients"
+        if unknown := [each for each in self._seen if not each.is_desktop and is_resident(each.pid) is None]:
+            return f"{min(unknown)} uses it, and cannot be traced to the server"
         pids_are_ours = Path("/proc/self/ns/pid").stat().st_ino == _FIRST_PID_NAMESPACE
         # Every process of a stage has ended by now.
         remaining = {process.pid for process in computing_on(self._handle) or ()} if shared else set()
@@ -70,9 +75,20 @@ class UsageWatch:
     """A context manager that samples from a thread, until every card has been seen in use."""
 
     def __init__(
-        self, devices: Sequence[Device], owners: Sequence[Callable[[int], bool]], *, shared: bool
+        self,
+        devices: Sequence[Device],
+        owners: Sequence[Callable[[int], bool]],
+        *,
+        shared: bool,
+        is_resident: Residence = nobody,
+        least_mib: int = 0,
     ) -> None:
-        """`owners` may grow meanwhile. Each claims processes that do not descend from this one."""
+        """`owners` may grow meanwhile. Each claims processes that do not descend from this one.
+
+        With `least_mib`, the processes outlast the watch, and must then hold so much of the cards.
+        """
+        self._is_resident = is_resident
+        self._least_mib = least_mib
         self._devices = devices
         self._owners = owners
         self._shared = shared
@@ -105,7 +121,7 @@ class UsageWatch:
     def _judge(self, wanted: str) -> Proof:
         blind = "NVML could not be asked often enough" if self._longest_gap > _LONGEST_BLIND_SECONDS else ""
         doubts = {
-            card.device.index: card.doubt(self._began, shared=self._shared) or blind
+            card.device.index: card.doubt(self._began, self._is_resident, shared=self._shared) or blind
             for card in self._cards
             if card.user is None
         }
@@ -118,6 +134,10 @@ class UsageWatch:
             observed = "; ".join(f"on GPU {index}, {doubt}" for index, doubt in doubts.items())
             return Proof(NAME, "unproven", f"{observed}.", wanted)
         seen = ", ".join(f"{card.user} on GPU {card.device.index}" for card in self._cards)
+        sizes = [card.mib_of(self._is_ours) for card in self._cards] if self._least_mib else [None]
+        if None not in sizes and (held := sum(filter(None, sizes))) < self._least_mib:
+            observed = f"NVML saw {seen}, but with {held:,} MiB, which is too little to hold the weights."
+            return Proof(NAME, "broken", observed, f"at least {self._least_mib:,} MiB in use by this cell")
         return Proof(NAME, "held", f"NVML saw {seen}.", wanted)
 
     def _sample_until_stopped(self, last: float) -> None:
@@ -142,7 +162,7 @@ class UsageWatch:
         with suppress(psutil.Error):
             if any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents()):
                 return True
-        return any(owns(pid) for owns in self._owners)
+        return any(owns(pid) for owns in (*self._owners, self._is_resident))
 
 
 def _started_before(pid: int, moment: float) -> bool:

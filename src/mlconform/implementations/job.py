@@ -47,6 +47,7 @@ class Job:
     started: float = field(default_factory=time.monotonic)
     # Each says whether a process id of the host is this job's, for processes that do not descend from us.
     owners: list[Callable[[int], bool]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # They mark the cell in the matrix.
 
     @property
     def gpu_environment(self) -> dict[str, str]:

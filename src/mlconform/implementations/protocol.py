@@ -15,7 +15,7 @@ from mlconform.errors import StageFailure
 from mlconform.implementations.job import Cell, Job
 from mlconform.loadgen.settings import DEFAULT_QUERIES
 from mlconform.options import RunOptions
-from mlconform.records import Finding, Gpu, Prediction, Stage
+from mlconform.records import Capability, Finding, Gpu, Prediction, Stage
 
 Settings = TypeVar("Settings")
 
@@ -71,6 +71,8 @@ class ProofTerms:
     known_faults: Sequence[KnownFault] = ()
     # What else the right answers depend on. Two cells' answers are compared only where this is equal.
     answers_depend_on: str = ""
+    # For a kind that keeps running: with less on its cards, the weights are elsewhere.
+    least_gpu_mib: int = 0
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class Implementation(ABC, Generic[Settings]):
     needs_gpu: bool = False
     engine_has_batch_size: ClassVar[bool] = True  # If not, one engine serves every batch size.
     takes_precision: ClassVar[bool] = False  # Whether a list in --precision makes variants of it.
+    # If so, `start` leaves processes on the cards, and a model's scenarios share them and one lease.
+    keeps_running: ClassVar[bool] = False
     # The runner sets these, once it is made.
     variation = Variation()
     entry_checksum = ""
@@ -204,6 +208,20 @@ class Implementation(ABC, Generic[Settings]):
     def build(self, job: Job) -> Sequence[Path]:
         """Builds the engine and returns its files. The runner requires them to be new, and not all empty."""
         raise StageFailure(f"{self.name} lists a build stage but has no build", category="bad-config")
+
+    def start(self, job: Job) -> None:
+        """With `keeps_running`, it ends each cell's build stage. Does nothing if the engine is up already."""
+
+    def capabilities(self, job: Job) -> Sequence[Capability]:
+        """Of what `start` has started."""
+        return ()
+
+    def stop(self) -> None:
+        """Ends what `start` began, before the cards are given back or a failed stage is tried again."""
+
+    def is_resident(self, pid: int) -> bool | None:
+        """Whether a process that was on a card before the cell is the one under test. `None`: it may be."""
+        return False
 
     @abstractmethod
     def harness(self, job: Job) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlconform.errors import InputError, suggest
 from mlconform.implementations.protocol import Implementation
-from mlconform.options import RunOptions
+from mlconform.options import PRESETS, RunOptions
 from mlconform.validation import parse_table
 
 ENTRY_POINT_GROUP = "mlconform.implementations"
@@ -20,6 +20,7 @@ _OWN_KINDS = {
     "nvidia": "mlconform.implementations.nvidia:Nvidia",
     "probes": "mlconform.implementations.builtin:Probes",
     "reference": "mlconform.implementations.reference:ReferenceHarnesses",
+    "server": "mlconform.implementations.server.implementation:Server",
 }
 
 
@@ -31,6 +32,13 @@ def known_kinds() -> dict[str, str]:
 
 def is_kind(name: str) -> bool:
     return name in _OWN_KINDS or name in known_kinds()
+
+
+def bare_table(name: str) -> dict[str, str] | None:
+    """The entry that --impl=NAME stands for, where the lab file has none."""
+    if is_kind(name):
+        return {"kind": name}
+    return {"kind": "server", "program": name} if name in PRESETS else None
 
 
 def create(
@@ -55,6 +63,8 @@ def class_of(table: Mapping[str, Any], where: str) -> type[Implementation[Any]]:
 
 def _load(kind: str, where: str) -> type[Implementation[Any]]:
     target = _OWN_KINDS.get(kind) or known_kinds().get(kind)
+    if target is None and kind in PRESETS:
+        raise InputError(f'{where}: {kind} is a preset. Write kind = "server" and program = "{kind}".')
     if target is None:
         raise InputError(f"{where}: unknown kind '{kind}'. {suggest(kind, known_kinds())}")
     module, _, attribute = target.partition(":")

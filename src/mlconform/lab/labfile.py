@@ -15,7 +15,7 @@ from mlconform.implementations.protocol import Implementation
 from mlconform.lab.hosts import Host, SlurmSettings
 from mlconform.lab.known_failures import KnownFailure
 from mlconform.lab.variants import expand
-from mlconform.options import RunOptions
+from mlconform.options import PRESETS, RunOptions
 from mlconform.validation import parse_table
 
 # A name becomes part of test ids, folder names and comma-separated flags.
@@ -44,7 +44,7 @@ class Lab:
         return next((entry.gpus for name, entry in self.hosts.items() if name.lower() == host.lower()), [])
 
     def implementations(self, names: list[str], options: RunOptions) -> list[Implementation[Any]]:
-        """Those named, each a kind or an entry. With no names: the lab file's, else `builtin`.
+        """Those named, each a kind, a preset or an entry. With no names: the lab file's, else `builtin`.
 
         An entry with variants gives one for each, under the same name.
         """
@@ -56,16 +56,18 @@ class Lab:
     def _entries_for(self, name: str) -> list[str]:
         wanted = name.lower()
         entries = [entry for entry in self.impl_tables if entry.lower() == wanted] or [
-            entry for entry, table in self.impl_tables.items() if _kind_of(table) == wanted
+            entry for entry, table in self.impl_tables.items() if wanted in _answers_to(table)
         ]
-        if not entries and not registry.is_kind(wanted):
-            choices = [*self.impl_tables, *registry.known_kinds()]
+        if not entries and not registry.bare_table(wanted):
+            choices = [*self.impl_tables, *registry.known_kinds(), *PRESETS]
             raise InputError(f"--impl: '{name}' is no kind, nor in the lab file. {suggest(name, choices)}")
         return entries or [wanted]
 
     def _create(self, name: str, options: RunOptions) -> Iterator[Implementation[Any]]:
         if self.path is None or name not in self.impl_tables:
-            return expand(name, {"kind": name}, options, where=f"--impl={name}", folder=Path.cwd())
+            return expand(
+                name, registry.bare_table(name) or {}, options, where=f"--impl={name}", folder=Path.cwd()
+            )
         where = f"{self.path} [impl.{name}]"
         return expand(name, self.impl_tables[name], options, where=where, folder=self.path.parent)
 
@@ -89,8 +91,11 @@ def load_lab(path: Path | None) -> Lab:
     )
 
 
-def _kind_of(table: dict[str, Any]) -> str:
-    return next((str(value).strip().lower() for key, value in table.items() if key.lower() == "kind"), "")
+def _answers_to(table: dict[str, Any]) -> list[str]:
+    """Its kind, and a server's preset."""
+    words = {key.lower(): str(value).strip().lower() for key, value in table.items()}
+    kind = words.get("kind", "")
+    return [kind, words.get("program", kind)] if kind == "server" else [kind]
 
 
 def _check_names(where: str, names: list[str]) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from mlconform.errors import StageFailure
 from mlconform.hardware import health
 from mlconform.hardware.nvml import GpuLost
+from mlconform.hardware.processes import Residence, nobody
 from mlconform.locks import FileLock, host_lock, wait_until
 from mlconform.records import Device
 
@@ -37,7 +38,13 @@ class Leases:
         self._blocked_since: float | None = None
         self._waited_for: set[tuple[str, ...]] = set()
 
-    def acquire(self, pool: Sequence[Device], count: int, while_waiting: Callable[[], None]) -> Lease:
+    def acquire(
+        self,
+        pool: Sequence[Device],
+        count: int,
+        while_waiting: Callable[[], None],
+        is_resident: Residence = nobody,
+    ) -> Lease:
         """`count` cards of the pool. Waits for other cells as long as they take."""
         lease = Lease()
         with ExitStack() as on_failure, ExitStack() as afterwards:
@@ -48,11 +55,11 @@ class Leases:
                 turnstile.acquire(while_waiting)
                 afterwards.callback(turnstile.release)
             self._blocked_since = None
-            wait_until(lambda: self._gather(lease, pool, count), while_waiting)
+            wait_until(lambda: self._gather(lease, pool, count, is_resident), while_waiting)
             on_failure.pop_all()
         return lease
 
-    def _gather(self, lease: Lease, pool: Sequence[Device], count: int) -> bool:
+    def _gather(self, lease: Lease, pool: Sequence[Device], count: int, is_resident: Residence) -> bool:
         lost: list[str] = []
         busy: list[str] = []
         for device in pool:
@@ -61,7 +68,7 @@ class Leases:
             if device in lease.locks or not (lock := host_lock(f"GPU {device.uuid}")).try_acquire():
                 continue
             try:
-                if others := health.holders(device):
+                if others := health.holders(device, is_resident):
                     busy.append(f"GPU {device.index} is in use by {', '.join(others)}.")
                 if not others or self._share:
                     lease.warnings += health.desktop_warnings(device)

@@ -14,6 +14,7 @@ from mlconform.runner.bench import Bench
 from mlconform.runner.cell_run import CellRun
 from mlconform.runner.plan import Plan
 from mlconform.runner.request import Request
+from mlconform.runner.reservation import Reservation
 from mlconform.runner.stages import DEFINITIONS
 
 _LONGEST_TIMER_SECONDS = 1e8  # `setitimer` refuses much more.
@@ -25,6 +26,7 @@ class Execution:
         self._bench = Bench(request, lab)
         self._selection = Selection()
         self._current: CellRun | None = None
+        self._handed_over: Reservation | None = None  # By the cell that has just ended, to the next.
         self._check: Check | None = None  # The user's test of that cell which is running.
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -40,7 +42,8 @@ class Execution:
         planned, selection = self._plan.cells[placed.cell], self._selection
         if self._current is None and (planned.settled is None or planned.settled.status == "error"):
             stages, check_ids = selection.stages[planned.id], selection.checks.get(planned.id, ())
-            self._current = CellRun(planned, stages, self._bench, check_ids)
+            self._current = CellRun(planned, stages, self._bench, check_ids, self._handed_over)
+            self._handed_over = None
         if self._current and item.config.getoption("timeout", None) is None:
             # Only the signal method lets the run go on, and fixtures wait for GPUs for as long as it takes.
             seconds = min(self._current.longest_possible_seconds(), _LONGEST_TIMER_SECONDS)
@@ -50,7 +53,9 @@ class Execution:
         if self._current and self._check:
             self._current.report_check(self._check)
         self._check = None
-        if nextitem is None or placement_of(nextitem).cell != placed.cell:
+        if (following := placement_of(nextitem).cell if nextitem else None) != placed.cell:
+            if self._current and following:
+                self._handed_over = self._current.hand_over(self._plan.cells[following])
             self._close_cell()
         return result
 
@@ -110,6 +115,8 @@ class Execution:
     def pytest_sessionfinish(self) -> None:
         try:
             self._close_cell()
+            if self._handed_over:  # The run was stopped between two cells.
+                self._handed_over.release()
         finally:
             self._bench.close()
 

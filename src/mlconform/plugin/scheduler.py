@@ -4,7 +4,7 @@ It only steers. That no card runs two cells at once is up to the leases, whateve
 """
 
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Protocol
@@ -37,6 +37,7 @@ class _Unit:
 
     claims: tuple[_Claim, ...]
     engine: tuple[int | str, ...]  # Cells that agree on this may wait for one build.
+    sitting: Hashable = None  # As the plan's. Cells that agree on it go to one worker together.
     tests: list[int] = field(default_factory=list)
 
 
@@ -129,13 +130,13 @@ class CellScheduler:
         if node.shutting_down or node not in self._collected:
             return
         while len(self._pending[node]) < wanted and self._lanes:
-            unit = self._take_best(node)
-            self._pending[node] += unit.tests
-            node.send_runtest_some(unit.tests)
+            tests = [test for unit in self._take_best(node) for test in unit.tests]
+            self._pending[node] += tests
+            node.send_runtest_some(tests)
         if len(self._pending[node]) < wanted:
             node.shutdown()
 
-    def _take_best(self, node: Worker) -> _Unit:
+    def _take_best(self, node: Worker) -> list[_Unit]:
         others = [
             self._unit_of[tests[-1]] for other, tests in self._pending.items() if tests and other is not node
         ]
@@ -154,11 +155,14 @@ class CellScheduler:
             place for place, unit in enumerate(islice(lane, _LOOK_AHEAD)) if unit.engine not in being_built
         )
         place = next(ready, 0)
-        unit = lane[place]
+        taken = [lane[place]]
         del lane[place]
+        while taken[0].sitting and place < len(lane) and lane[place].sitting == taken[0].sitting:
+            taken.append(lane[place])
+            del lane[place]
         if not lane:
             del self._lanes[claims]
-        return unit
+        return taken
 
 
 def _unit_for(planned: PlannedCell) -> _Unit:
@@ -169,4 +173,6 @@ def _unit_for(planned: PlannedCell) -> _Unit:
         if resource := planned.impl.exclusive_resource():
             claims.append(_Claim(resource, 1, 1))
     # Variants share a name, but each is an instance of its own, with its own engines.
-    return _Unit(tuple(claims), (id(planned.impl), planned.cell.model, planned.cell.gpu.slug))
+    return _Unit(
+        tuple(claims), (id(planned.impl), planned.cell.model, planned.cell.gpu.slug), planned.sitting
+    )

@@ -17,6 +17,7 @@ _KINDS = {
     "nvidia": "NVIDIA's MLPerf Inference code",
     "reference": "MLCommons' reference harnesses",
     "mlc": "MLCommons' mlcr automation",
+    "server": "an OpenAI-compatible server, under mlconform's LoadGen client",
     "command": "the lab's own commands",
 }
 _MOST_NAMES = 30

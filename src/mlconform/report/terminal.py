@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from mlconform.records import CellRecord, Report
-from mlconform.report import checks, notes
+from mlconform.report import capabilities, checks, notes
 from mlconform.report.causes import Cause, Failure, by_cause, root_failures, with_status
 from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import Comparison
@@ -56,6 +56,10 @@ def print_summary(
         for group in _comparable(everything):
             _print_matrices(console, group, remarks)
     _print_notes(console, report.cells, remarks)
+    if servers := capabilities.groups(report.cells):
+        console.heading(capabilities.TITLE)
+        lines = [f"{_names(cells)}: {capabilities.in_brief(cells[0].capabilities)}" for cells in servers]
+        _print_lines(console, "  - ", lines)
     causes = by_cause(report.cells)
     for status, title in _SKIPPED.items():
         _print_skipped(console, title, with_status(causes, status))

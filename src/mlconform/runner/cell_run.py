@@ -31,8 +31,14 @@ class CellRun:
     """The `cell` fixture. Each method runs its stage, after whichever earlier ones it needs."""
 
     def __init__(
-        self, planned: PlannedCell, selected: Sequence[Stage], bench: Bench, checks: Sequence[str] = ()
+        self,
+        planned: PlannedCell,
+        selected: Sequence[Stage],
+        bench: Bench,
+        checks: Sequence[str] = (),
+        inherited: Reservation | None = None,
     ) -> None:
+        """`inherited` is what the cell before it, of the same sitting, gave from `hand_over`."""
         self.planned = planned
         self.record = planned.record(selected, bench.request, checks)
         self._order = planned.with_prerequisites(selected)
@@ -44,6 +50,9 @@ class CellRun:
         self._retries_left = self._options.retries
         self._stopped = "" if planned.settled else bench.reason_not_to_start()
         self._failure_reported = False
+        if inherited:
+            inherited.enter(self.record)
+            self._hold(inherited)
         if planned.settled:
             self._settle(self._order[0], planned.settled)
         elif not self._stopped:
@@ -100,14 +109,8 @@ class CellRun:
             return
         planned = self.planned
         try:
-            self._work.reservation = held = Reservation(
-                self.record,
-                planned.impl.exclusive_resource(),
-                planned.target.devices,
-                planned.cell.gpu_count,
-                self._bench,
-            )
-            self.record.rerun = planned.rerun_command(self._selected, self._bench.request, held.devices)
+            pool, count = planned.target.devices, planned.cell.gpu_count
+            self._hold(Reservation(self.record, planned.impl, pool, count, self._bench))
         except OutOfTime as reason:
             self._stopped = str(reason)
         except Exception as error:
@@ -133,6 +136,15 @@ class CellRun:
         self.record.checks = [check if each.id == check.id else each for each in self.record.checks]
         self._conclude()
 
+    def hand_over(self, following: PlannedCell) -> Reservation | None:
+        """Call before `close`. After a failure nothing is kept, so that it cannot spoil the next cell."""
+        held, sitting = self._work.reservation, self.planned.sitting
+        if not (held and sitting and sitting == following.sitting and self.record.status == "pass"):
+            return None
+        held.leave()
+        self._work.reservation = None
+        return held
+
     def close(self) -> None:
         self._work.release_engine()
         if self._work.reservation:
@@ -142,6 +154,12 @@ class CellRun:
             self.record.reason = self._stopped
         self.record.warnings = list(dict.fromkeys(self.record.warnings))
         self._bench.record(self.record, durable=True)
+
+    def _hold(self, reservation: Reservation) -> None:
+        self._work.reservation = reservation
+        self.record.rerun = self.planned.rerun_command(
+            self._selected, self._bench.request, reservation.devices
+        )
 
     def _select(self, stage: Stage) -> None:
         """A user's test may ask for a stage that no selected test is of."""
@@ -168,6 +186,8 @@ class CellRun:
             result = record_failure(error, None, ())
         if work.reservation and definition.takes_gpu and not result.shared_with:
             work.reservation.blame_card(result)
+        if result.status in FAILED and work.impl.keeps_running:
+            work.impl.stop()
         if work.engine and result.category in _ENGINE_SUSPECT:
             work.engine.withdraw()
         if work.reservation and work.reservation.card_at_fault:

@@ -1,7 +1,7 @@
 """Plans the cells of a run, and settles those that will not run: unsupported, absent or out of reach."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,13 @@ class PlannedCell:
     @property
     def markers(self) -> tuple[str, str]:
         return self.cell.model, self.cell.scenario.lower()
+
+    @property
+    def sitting(self) -> Hashable:
+        """Cells in which this is equal, and not `None`, run in turn on one start of their engine."""
+        if self.settled or not self.impl.keeps_running:
+            return None
+        return id(self.impl), replace(self.cell, scenario=""), self.target.devices
 
     def with_prerequisites(self, selected: Sequence[Stage]) -> list[Stage]:
         """The stages that must run for the selected ones to mean anything, in order."""
@@ -205,6 +212,7 @@ def _only_variants(impls: list[Implementation[Any]], labels: Sequence[str]) -> l
 def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> Iterator[PlannedCell]:
     available = target.available
     for model, scenarios in impl.offers().items():
+        cells: list[PlannedCell] = []
         for scenario in scenarios:
             prediction = (
                 impl.predict(model, scenario, target.gpu, available) if target.is_identified else None
@@ -221,7 +229,10 @@ def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> It
                 settled=_settle(impl, cell, target, prediction, force=request.options.force),
             )
             each_card = (request.each_gpu or target.each_card) and target.devices and count == 1
-            yield from _per_card(planned) if each_card else [planned]
+            cells += _per_card(planned) if each_card else [planned]
+        if impl.keeps_running:  # Nothing may come between the cells of a sitting.
+            cells.sort(key=lambda each: (each.settled is not None, each.card or 0))
+        yield from cells
 
 
 def _per_card(planned: PlannedCell) -> Iterator[PlannedCell]:

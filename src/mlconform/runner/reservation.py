@@ -3,9 +3,11 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any
 
 from mlconform.errors import StageFailure
-from mlconform.hardware.health import HealthWatch
+from mlconform.hardware.health import HealthWatch, homes
+from mlconform.implementations.protocol import Implementation
 from mlconform.lab.leases import LOST_GPU_FIX
 from mlconform.locks import host_lock
 from mlconform.records import CellRecord, Device, StageRecord
@@ -18,11 +20,14 @@ class OutOfTime(Exception):
 
 class Reservation:
     def __init__(
-        self, record: CellRecord, resource: str | None, pool: Sequence[Device], count: int, bench: Bench
+        self, record: CellRecord, impl: Implementation[Any], pool: Sequence[Device], count: int, bench: Bench
     ) -> None:
         """Waits for everything. Every cell takes these in the same order, so none can deadlock."""
         self._bench = bench
         self._record = record
+        self._impl = impl
+        self._lease_warnings: list[str] = []
+        self._has_resident = False
         self.card_at_fault = False
         self.devices: tuple[Device, ...] = ()
         show = bench.progress(record.id)
@@ -33,19 +38,37 @@ class Reservation:
                 raise OutOfTime(reason)
 
         with ExitStack() as held:
-            if resource:
+            if resource := impl.exclusive_resource():
                 lock = host_lock(resource)
                 lock.acquire(lambda: waiting_for(resource))
                 held.callback(lock.release)
             if pool:
-                lease = bench.leases.acquire(pool, count, lambda: waiting_for("a free GPU"))
+                occupied = homes(pool, impl.is_resident) if impl.keeps_running else []
+                self._has_resident = bool(occupied)
+                choice = occupied if len(occupied) >= count else pool
+                lease = bench.leases.acquire(
+                    choice, count, lambda: waiting_for("a free GPU"), impl.is_resident
+                )
                 held.callback(lease.release)
-                self.devices = lease.devices
-                record.gpu_uuids = [device.uuid for device in self.devices]
-                record.warnings += lease.warnings
+                self.devices, self._lease_warnings = lease.devices, lease.warnings
             self._health = HealthWatch(self.devices)
             self._held = held.pop_all()
+        self.enter(record)
+
+    def enter(self, record: CellRecord) -> None:
+        """Makes it this cell's."""
+        self._record = record
+        record.warnings += self._lease_warnings
+        if self.devices:
+            record.gpu_uuids = [device.uuid for device in self.devices]
         self._since = time.monotonic()
+
+    def leave(self) -> None:
+        """Ends one cell's turn. The cards, and what runs on them, stay for the next."""
+        self._record.telemetry = self._health.telemetry
+        self._record.warnings += self._health.warnings
+        self._health.begin_anew()
+        self._bench.cell_took(time.monotonic() - self._since)
 
     def require_cards(self) -> None:
         """A program on a lost card often hangs, so waiting out its deadline would waste the night."""
@@ -68,8 +91,8 @@ class Reservation:
 
     def release(self) -> None:
         with self._held:
+            if self._impl.keeps_running:
+                self._impl.stop()
             # With another process on the card, its memory cannot be told from a leak of ours.
-            self._health.finish(check_leaks=not self._bench.request.options.share_gpu)
-            self._record.telemetry = self._health.telemetry
-            self._record.warnings += self._health.warnings
-            self._bench.cell_took(time.monotonic() - self._since)
+            self._health.finish(check_leaks=not (self._bench.request.options.share_gpu or self._has_resident))
+            self.leave()

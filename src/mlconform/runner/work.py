@@ -135,6 +135,7 @@ class CellWork:
         result.log = log_name
         result.notes = [redact(note) for note in dict.fromkeys(job.notes)]
         result.proofs = self.proofs
+        self.record.warnings += map(redact, job.warnings)
         return result
 
     def prove(self, proof: Proof) -> None:
@@ -154,7 +155,13 @@ class CellWork:
             if job.devices:
                 self.prove(Proof(usage.NAME, "unproven", self.terms.gpu_use_waived))
             return
-        with usage.UsageWatch(job.devices, job.owners, shared=self.bench.request.options.share_gpu) as watch:
+        with usage.UsageWatch(
+            job.devices,
+            job.owners,
+            shared=self.bench.request.options.share_gpu,
+            is_resident=self.impl.is_resident,
+            least_mib=self.terms.least_gpu_mib,
+        ) as watch:
             yield
         self.prove(proof := watch.proof())
         if proof.status == "broken":

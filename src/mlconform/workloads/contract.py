@@ -14,6 +14,8 @@ USER_CONF = "user.conf"
 LOADGEN_FOLDER = "loadgen"
 # In the engine of one of MLCommons' harnesses. The second holds what it reads from its working folder.
 INPUTS_FILE, WORKING_FILES = "inputs.json", "working"
+# In a server's engine.
+MODEL_FOLDER, GGUF_FILE, EXPECTED_FILE = "model", "model.gguf", "expected.json"
 
 SERVER_READY = "The fork server is listening"
 
@@ -71,7 +73,20 @@ class Compare(Task, frozen=True, kw_only=True, tag="compare"):
     answers: AnswerFormat
 
 
-Request = Build | Serve | Probe | Supply | Compare
+class Prepare(Task, frozen=True, kw_only=True, tag="prepare"):
+    """Makes a server's weights, unless the recipe has some, and `EXPECTED_FILE`."""
+
+    recipe: Recipe
+    engine_dir: str
+    context: int
+    longest_prompt: int
+    max_tokens: int
+    gguf: bool = False
+    eager: bool = True
+    precision_is_known: bool = True  # Otherwise the server chooses one.
+
+
+Request = Build | Serve | Probe | Supply | Compare | Prepare
 
 
 class Inputs(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Workloads that generate: a prefill for each query, then token by token over a KV cache."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,6 +62,10 @@ class Decoder(TransformersWorkload):
     def sample(self, index: int, random: torch.Generator) -> Tensors:
         prompt = torch.randint(self.config.vocab_size, (self.prompt_length,), generator=random)
         return {"prompt": prompt, "length": torch.tensor(max(self.prompt_length >> index, 1))}
+
+    def as_stored(self, name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """A weight as the published checkpoint has it."""
+        yield name, tensor
 
     def cache_shape(self) -> tuple[int, int, int]:
         """Layers, key heads, and the size of a head."""

@@ -42,7 +42,9 @@ def kit_class(model: str) -> type[Kit]:
 
 def preload(request: contract.Request) -> None:
     """Imports what the stage will, and touches no GPU."""
-    if not isinstance(request, contract.Probe):
+    if isinstance(request, contract.Prepare):
+        importlib.import_module(f"{__package__}.served")
+    elif not isinstance(request, contract.Probe):
         workload_class(request.recipe.model)
     if isinstance(request, contract.Supply | contract.Compare):
         kit_class(request.recipe.model)
@@ -54,6 +56,9 @@ def preload(request: contract.Request) -> None:
 def run(request: contract.Request, folder: Path, notes: list[str]) -> None:
     """Adds to `notes` as it goes, so that a stage that fails still says where it ran."""
     say("Opening the device")
+    if isinstance(request, contract.Prepare):
+        _prepare(request, notes)
+        return
     recipe = None if isinstance(request, contract.Probe) else request.recipe
     device = devices.open_device(
         request.device, cudnn_attention=not recipe or workload_class(recipe.model).cudnn_attention
@@ -81,6 +86,15 @@ def run(request: contract.Request, folder: Path, notes: list[str]) -> None:
 def _use_kit(request: contract.Supply | contract.Compare, device: torch.device, notes: list[str]) -> None:
     kit = kit_class(request.recipe.model)(request.recipe, device, Path(request.engine_dir))
     notes.append(kit.supply(request.data) if isinstance(request, contract.Supply) else kit.compare(request))
+    say("Done")
+
+
+@torch.no_grad()
+def _prepare(request: contract.Prepare, notes: list[str]) -> None:
+    from mlconform.workloads import served  # It imports transformers, which the other stages may do without.
+
+    recipe, device = request.recipe, devices.open_device(request.device, cudnn_attention=False)
+    notes += served.prepare(request, None if recipe.weights else workload_class(recipe.model), device)
     say("Done")
 
 

@@ -10,12 +10,10 @@ import mlperf_loadgen as loadgen
 import numpy as np
 from numpy.typing import NDArray
 
-from mlconform.errors import StageFailure
+from mlconform.loadgen import binding
 from mlconform.workloads import contract
 
 Answer = NDArray[np.float32]
-
-_LONGEST_GPTJ_ANSWER = 128
 
 
 class Query(NamedTuple):
@@ -71,22 +69,21 @@ class Server(Protocol):
 
 def run_loadgen(server: Server, request: contract.Serve, folder: Path) -> None:
     """LoadGen gets a thread and the server keeps this one, so that an error ends the stage at once."""
-    settings = _settings(request, folder / contract.USER_CONF, server.counts_tokens)
-    logs = loadgen.LogSettings()
-    (folder / contract.LOADGEN_FOLDER).mkdir()
-    logs.log_output.outdir = str(folder / contract.LOADGEN_FOLDER)
-    logs.enable_trace = False
+    settings = binding.settings_from(
+        folder / contract.USER_CONF,
+        request.loadgen_name,
+        request.scenario,
+        accuracy=request.accuracy,
+        counts_tokens=server.counts_tokens,
+    )
     if not request.accuracy:
         server.warm_up()
 
     queries = Queries()
-    system = loadgen.ConstructSUT(queries.issue, lambda: None)
-    # The samples are on the device already, so there is nothing to load or unload.
-    library = loadgen.ConstructQSL(request.samples, request.samples, lambda _: None, lambda _: None)
 
     def test() -> None:
         try:
-            loadgen.StartTestWithLogSettings(system, library, settings, logs)
+            binding.run(settings, queries.issue, request.samples, folder / contract.LOADGEN_FOLDER)
         finally:
             queries.close()
 
@@ -94,27 +91,3 @@ def run_loadgen(server: Server, request: contract.Serve, folder: Path) -> None:
     thread.start()
     server.serve(queries)
     thread.join()
-    loadgen.DestroyQSL(library)
-    loadgen.DestroySUT(system)
-
-
-def _settings(request: contract.Serve, user_conf: Path, counts_tokens: bool) -> Any:
-    settings = loadgen.TestSettings()
-    settings.scenario = getattr(loadgen.TestScenario, request.scenario)
-    if settings.FromConfig(str(user_conf), request.loadgen_name, request.scenario):
-        raise StageFailure(
-            f"LoadGen refused {user_conf}.", category="bad-config", fix="Upgrade mlcommons-loadgen."
-        )
-    settings.mode = loadgen.TestMode.AccuracyOnly if request.accuracy else loadgen.TestMode.PerformanceOnly
-    if counts_tokens and not settings.use_token_latencies:
-        _measure_tokens(settings)
-    return settings
-
-
-def _measure_tokens(settings: Any) -> None:
-    """MLPerf times GPT-J's whole answer and assumes its length. Measuring tokens brings other bounds."""
-    settings.use_token_latencies = True
-    settings.infer_token_latencies = False
-    # Half of the whole answer's bound goes to each, so a query that meets both meets that one.
-    settings.ttft_latency = settings.server_target_latency_ns // 2
-    settings.tpot_latency = settings.server_target_latency_ns // 2 // _LONGEST_GPTJ_ANSWER

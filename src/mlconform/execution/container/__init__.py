@@ -92,6 +92,12 @@ class Containers:
             found["image_id"] = self._image_id()
         return found
 
+    def network(self) -> str:
+        """As the engine names it, such as "host". It may raise `StageFailure`."""
+        if not self.settings.container:
+            return self.settings.network
+        return str(inspect_running(self._connect(), self.settings.container)["HostConfig"]["NetworkMode"])
+
     def image_time(self) -> float | None:
         """When the image was made, or `None` if it is not here. It may raise `StageFailure`."""
         with suppress(NotFound), self._connect().calling("inspect an image") as api:

@@ -54,6 +54,7 @@ def check_settings(settings: ContainerSettings) -> None:
     if settings.image:
         return
     defaults = msgspec.structs.asdict(ContainerSettings(container=settings.container))
+    defaults["network"] = next(f.default for f in msgspec.structs.fields(settings) if f.name == "network")
     for key, default in defaults.items():
         if getattr(settings, key) != default and not (key == "user" and settings.container):
             remedy = "give it when you start that container" if settings.container else "add `image`"

@@ -32,7 +32,7 @@ class Launcher:
         try:
             self._ensure_server(job)
             argv = [sys.executable, "-I", "-S", client.__file__, self._socket_name]
-            status = job.run(Command(argv, job.work_dir, _search_path()), check=False)
+            status = job.run(Command(argv, job.work_dir, search_path()), check=False)
         except BaseException:
             self.close()  # It may be the server that hangs, in an import.
             raise
@@ -66,7 +66,7 @@ class Launcher:
         self._server_log = StageLog(Path(os.devnull))
         argv = [sys.executable, "-m", "mlconform.workloads.forkserver", self._socket_name]
         # Not the user's folder: `-m` would put that, and any torch.py in it, first on the import path.
-        command = Command(argv, Path("/"), _SERVER_ENVIRONMENT | _search_path())
+        command = Command(argv, Path("/"), _SERVER_ENVIRONMENT | search_path())
         self._server = HOST.start(command, self._server_log)
         while self._server_log.last_line != contract.SERVER_READY:
             job.tick()
@@ -84,7 +84,7 @@ class Launcher:
         )
 
 
-def _search_path() -> dict[str, str]:
+def search_path() -> dict[str, str]:
     """A relative PYTHONPATH, such as `src`, must mean the same in another working folder."""
     if not (entries := os.environ.get("PYTHONPATH")):
         return {}

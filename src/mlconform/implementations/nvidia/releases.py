@@ -28,7 +28,8 @@ RELEASES = {release.name: release for release in (V3_1, V4_0, V4_1, V5_0, V5_1, 
 
 NOT_DRIVEN = (
     "mlconform recognises v6.1 and does not drive it: it is the package nv-mlpinf, which works in another "
-    "way. Use v6.0 or earlier, or wrap its commands in an entry of the kind `command`."
+    "way. Use v6.0 or earlier, test its server with --impl=trtllm (docs/servers.md), or wrap its commands "
+    "in an entry of the kind `command`."
 )
 
 

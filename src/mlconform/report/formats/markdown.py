@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from textwrap import indent
 
 from mlconform.records import CellRecord
-from mlconform.report import checks, notes
+from mlconform.report import capabilities, checks, notes
 from mlconform.report.causes import Cause
 from mlconform.report.comparison import Comparison
 from mlconform.report.folder import PAGE_NAME
@@ -29,7 +29,7 @@ def render_markdown(view: View) -> str:
     blocks = [*_summary(view), *_changes(view.comparison)]
     for matrix in view.matrices:
         blocks += _matrix(view, matrix)
-    blocks += [*_causes(view), *_checks(view.checks), *_environment(view)]
+    blocks += [*_causes(view), *_checks(view.checks), *_capabilities(view), *_environment(view)]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -151,6 +151,16 @@ def _checks(groups: Sequence[checks.CheckGroup]) -> Iterator[str]:
         f"**{group.status}:** {escaped(listed(group.tests, _MOST_NAMES))}"
         + (f"\n  - Reason: {escaped(group.reason)}" if group.reason else "")
         for group in groups
+    )
+
+
+def _capabilities(view: View) -> Iterator[str]:
+    if servers := capabilities.groups(view.report.cells):
+        yield f"## {capabilities.TITLE}"
+    yield _bullets(
+        f"**{escaped(listed(cell_names(cells), _MOST_NAMES))}**\n"
+        + indent(_bullets(escaped(capabilities.describe(each)) for each in cells[0].capabilities), "  ")
+        for cells in servers
     )
 
 

@@ -1,18 +1,15 @@
 """What the language models share: a transformers folder, and answers that are judged token by token."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import pandas
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoTokenizer
 
-from mlconform.files import GIB
-from mlconform.workloads import weights
+from mlconform.workloads import seeded_folder, weights
 from mlconform.workloads.kits import texts
 from mlconform.workloads.kits.base import (
     WEIGHTS_FIX,
@@ -30,9 +27,7 @@ from mlconform.workloads.reference import compute_in
 _SEEDED_ANSWER_TOKENS = 32
 # A seeded model never ends by itself, and a harness would go on for up to 1,024 tokens.
 _FORCED_ENDING = [_SEEDED_ANSWER_TOKENS - 1, 1e12]
-_SHARD_BYTES = 2 * GIB
 _TINY_PROMPT_TOKENS = 512  # Enough to outweigh a template that a harness puts around every prompt.
-_SPECIAL_TOKEN_SCALE = 0.01
 _SHARE_OF_REROUTED_TOKENS = 0.1
 
 
@@ -49,15 +44,8 @@ class LanguageKit(Kit):
                 (self.weights / "config.json").stat()
                 self._load(self.weights)
             return self.weights
-        folder, config = self.folder / "model", self.workload.config
-        config.update({"bos_token_id": 1, "eos_token_id": texts.END_TOKEN, "dtype": self.workload.dtype})
-        config.save_pretrained(folder)
-        ending = {"exponential_decay_length_penalty": _FORCED_ENDING}
-        (folder / "generation_config.json").write_text(
-            json.dumps({"eos_token_id": texts.END_TOKEN, **ending})
-        )
-        texts.write_tokenizer(folder, config.vocab_size)
-        self._write_weights(folder)
+        folder = self.folder / "model"
+        seeded_folder.write(self.workload, folder, exponential_decay_length_penalty=_FORCED_ENDING)
         return folder
 
     def write_samples(self) -> Data:
@@ -88,9 +76,6 @@ class LanguageKit(Kit):
             if not tokenizer("a", add_special_tokens=False).input_ids:
                 raise ValueError("its tokenizer has no vocabulary")
         return tokenizer
-
-    def as_stored(self, name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
-        yield name, tensor
 
     def judge(self, model: Path, answers: Sequence[Answered], harness_dir: Path) -> str:
         """One pass over the prompt and the harness's own tokens, so that a near-tie parts no ways."""
@@ -137,29 +122,6 @@ class LanguageKit(Kit):
         )
         weights.require_all(folder, weights.not_loaded(report), WEIGHTS_FIX)
         return model
-
-    def _write_weights(self, folder: Path) -> None:
-        """A shard at a time, since the model may be larger than any one GPU and than the host's memory."""
-        places: dict[str, str] = {}
-        for number, shard in enumerate(self._shards(), 1):
-            save_file(shard, folder / (file := f"model-{number:05}.safetensors"), {"format": "pt"})
-            places |= dict.fromkeys(shard, file)
-        (folder / "model.safetensors.index.json").write_text(
-            json.dumps({"metadata": {}, "weight_map": places})
-        )
-
-    def _shards(self) -> Iterator[dict[str, Tensor]]:
-        workload = self.workload
-        shard: dict[str, Tensor] = {}
-        for name, empty in weights.skeleton(workload.architecture).named_parameters():
-            if sum(tensor.nbytes for tensor in shard.values()) > _SHARD_BYTES:
-                yield shard
-                shard = {}
-            tensor = weights.seeded(name, empty.shape, workload.dtype, self.device, workload.gain).cpu()
-            if name.startswith("lm_head."):  # Or an answer would end early, by chance.
-                tensor[: len(texts.SPECIAL_TOKENS)] *= _SPECIAL_TOKEN_SCALE
-            shard |= dict(self.as_stored(name, tensor))
-        yield shard
 
 
 def _require_between(sample: int, length: int, fewest: int, most: int) -> None:

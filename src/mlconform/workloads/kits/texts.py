@@ -9,6 +9,7 @@ from tokenizers import ByteLevelBPETokenizer
 
 END_TOKEN = 2
 SPECIAL_TOKENS = ("<unk>", "<s>", "</s>")
+CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 
 _LETTERS_IN_A_PROMPT = 3
 # A byte-level tokenizer spells a space and a line's end as these.
@@ -21,12 +22,18 @@ def gibberish(sample: int, length: int, alphabet: str = string.ascii_letters) ->
     return "".join(random.Random(sample).choices(letters, k=length))
 
 
+def vocabulary(size: int) -> list[str]:
+    tokens = [*SPECIAL_TOKENS, *_CHARACTERS]
+    return tokens + [f"[{number}]" for number in range(len(tokens), size)]
+
+
 def write_tokenizer(folder: Path, size: int) -> None:
     """A token for each character, in files that transformers 4 and 5 both read."""
-    tokens = [*SPECIAL_TOKENS, *_CHARACTERS]
-    tokens += [f"[{number}]" for number in range(len(tokens), size)]
+    tokens = vocabulary(size)
     names = dict(zip(("unk_token", "bos_token", "eos_token"), SPECIAL_TOKENS, strict=True))
     tokenizer = ByteLevelBPETokenizer({token: number for number, token in enumerate(tokens)}, [])
     tokenizer.save(str(folder / "tokenizer.json"))
     tokenizer.save_model(str(folder))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "GPT2Tokenizer", **names}))
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"tokenizer_class": "GPT2Tokenizer", "chat_template": CHAT_TEMPLATE, **names})
+    )

@@ -1,5 +1,6 @@
 """Mixtral 8x7B, from transformers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -43,6 +44,17 @@ class Mixtral(Decoder):
 
     def settings(self) -> dict[str, Any]:
         return {**(_FULL if self.full else TINY_DECODER), "num_local_experts": 8, "num_experts_per_tok": 2}
+
+    def as_stored(self, name: str, tensor: Tensor) -> Iterator[tuple[str, Tensor]]:
+        """transformers 5 stacks the experts in memory, and transformers 4 cannot read them stacked."""
+        name = name.replace(".mlp.", ".block_sparse_moe.")
+        layer, _, kind = name.rpartition(".")
+        if parts := {"gate_up_proj": ("w1", "w3"), "down_proj": ("w2",)}.get(kind):
+            for number, expert in enumerate(tensor):
+                for part, matrix in zip(parts, expert.chunk(len(parts)), strict=True):
+                    yield f"{layer}.{number}.{part}.weight", matrix.clone()
+        else:
+            yield name, tensor
 
     def programs(self, model: Any) -> dict[str, Program]:
         model.config._experts_implementation = "every_expert"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from mlconform.records import STATUSES, CellRecord, StageRecord, variant_of
-from mlconform.report import checks, notes
+from mlconform.report import capabilities, checks, notes
 from mlconform.report.causes import Cause
 from mlconform.report.history import points_of
 from mlconform.report.identity import key_text
@@ -94,6 +94,7 @@ def _cell(view: View, cell: CellRecord, cause: str | None) -> dict[str, object]:
             for name, stage in cell.stages.items()
             for proof in stage.proofs
         ],
+        capabilities=[printable(capabilities.describe(each)) for each in cell.capabilities],
         checks=[printable(checks.describe(check)) for check in cell.checks],
         attempts=[_stage(view, tried.stage, tried.result, tried.batch_size) for tried in cell.attempts],
         loadgen=_loadgen(view, cell),

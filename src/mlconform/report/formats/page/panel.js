@@ -142,6 +142,7 @@ function fillPanel(cell, caution) {
     section("Rerun", cell.rerun && command(cell.rerun)),
     section("Stages", stageTable(cell.stages, cell)),
     section("Proofs", bullets(cell.proofs)),
+    section("Capabilities, which fail no cell", bullets(cell.capabilities)),
     section("Added tests", bullets(cell.checks)),
     section("Earlier attempts", stageTable(cell.attempts, cell)),
     section("History", cell.history && nights(cell.history)),
