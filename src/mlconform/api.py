@@ -9,6 +9,7 @@ from mlconform.loadgen.settings import Load
 from mlconform.options import RunOptions
 from mlconform.plugin.assertions import assert_passed, assert_proven
 from mlconform.records import (
+    Capability,
     CellRecord,
     Check,
     Device,
@@ -27,6 +28,7 @@ from mlconform.runner.cell_run import CellRun, Outcome
 __all__ = [
     "AnswerFormat",
     "Artifact",
+    "Capability",
     "Cell",
     "CellRecord",
     "CellRun",

@@ -8,7 +8,7 @@ PROMISED = {
     *("Implementation", "Cell", "Job", "Load", "Command", "RunOptions", "Needs", "Artifact", "ProofTerms"),
     "KnownFault",
     *("AnswerFormat", "Finding", "Prediction", "Gpu", "Device", "Stage", "StageFailure", "InputError"),
-    *("load_run", "Report", "CellRecord", "StageRecord", "LoadgenVerdict", "Proof", "Check"),
+    *("load_run", "Report", "CellRecord", "StageRecord", "LoadgenVerdict", "Proof", "Check", "Capability"),
 }
 
 

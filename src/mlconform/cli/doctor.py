@@ -51,14 +51,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODEL=FOLDER",
-        help="builtin, reference: a real checkpoint",
+        help="builtin, reference, server: a real checkpoint",
     )
-    add("--size", type=str.lower, choices=get_args(Size), help="builtin, reference: the size of the models")
+    add(
+        "--size",
+        type=str.lower,
+        choices=get_args(Size),
+        help="builtin, reference, server: the size of the models",
+    )
     add(
         "--precision",
         type=one_or_more(choice(Precision)),
         metavar="TYPE[,TYPE]",
-        help="builtin, reference: fp32, fp16 or bf16",
+        help="builtin, reference, server: fp32, fp16 or bf16",
     )
     add("--engine", type=str.lower, choices=get_args(EngineFormat), help="builtin: format")
     add(

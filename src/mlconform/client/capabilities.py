@@ -42,17 +42,25 @@ async def survey(endpoint: Endpoint, task: Survey) -> Result:
     }
     for name, probe in tries.items():
         finding: Finding = None, f"not tried, as the server did not survive the probe of {result.fatal_probe}"
-        if not result.fatal_probe:
-            try:
-                finding = await asyncio.wait_for(probe(), task.seconds_each)
-            except StageFailure as failure:
-                finding = False, failure.reason[:_LONGEST_OBSERVATION]
-            except asyncio.TimeoutError:
-                finding = None, f"no answer in {task.seconds_each:.0f} s"
+        # A server may compile a kernel at the first use of a field, so a slow probe gets a second try.
+        for _ in range(0 if result.fatal_probe else 2):
+            answered = await _within(probe, task.seconds_each)
+            finding = answered or (None, f"no answer in {task.seconds_each:.0f} s")
             if not (finding[0] or await probes.still_generates()):
                 result.fatal_probe = name
+            if answered or result.fatal_probe:
+                break
         result.capabilities.append(Capability(name, *finding, _NEEDED_BY.get(name, "")))
     return result
+
+
+async def _within(probe: Callable[[], Awaitable[Finding]], seconds: float) -> Finding | None:
+    try:
+        return await asyncio.wait_for(probe(), seconds)
+    except StageFailure as failure:
+        return False, failure.reason[:_LONGEST_OBSERVATION]
+    except asyncio.TimeoutError:
+        return None
 
 
 class _Probes:

@@ -27,7 +27,7 @@ _NO_DATA = array.array("i", [0])  # LoadGen reads from an address even where it 
 
 def as_numbers(text: str) -> "array.array[int]":
     """A checksum for each word. Servers do not all give their tokens, and cut a stream where they like."""
-    return array.array("i", [zlib.crc32(word.encode()) >> 1 for word in _WORD.findall(text)])
+    return array.array("i", [zlib.crc32(word.encode()) % 10**6 for word in _WORD.findall(text)])
 
 
 async def run(endpoint: Endpoint, task: contract.Run, folder: Path, result: Result) -> None:

@@ -73,12 +73,17 @@ FLAGS = (
     Flag("checkout", "nvidia: the closed/NVIDIA folder; reference: mlcommons/inference", "DIR", path),
     Flag("scratch", "nvidia: MLPERF_SCRATCH_PATH", "DIR", path),
     Flag("auto-config", "nvidia: generate a system and a config where you have none"),
-    Flag("size", "builtin, reference: full (default on a GPU) or tiny (on a CPU)", "SIZE", choice(Size)),
     Flag(
-        "precision", "builtin, reference: fp32, fp16 or bf16", "TYPE[,TYPE]", one_or_more(choice(Precision))
+        "size", "builtin, reference, server: full (default on a GPU) or tiny (on a CPU)", "SIZE", choice(Size)
+    ),
+    Flag(
+        "precision",
+        "builtin, reference, server: fp32, fp16 or bf16",
+        "TYPE[,TYPE]",
+        one_or_more(choice(Precision)),
     ),
     Flag("engine", "builtin: export (default) or aoti", "FORMAT", choice(EngineFormat)),
-    Flag("weights", "builtin, reference: a real checkpoint", "MODEL=FOLDER_OR_HUB_ID", weights, True),
+    Flag("weights", "builtin, reference, server: a real checkpoint", "MODEL=FOLDER_OR_HUB_ID", weights, True),
     Flag("queries", f"per LoadGen run (default: {DEFAULT_QUERIES})", "N", number(int, 1, MOST_QUERIES)),
     Flag("strict-latency", "run enough queries for LoadGen to say VALID, and require it"),
     Flag("full-accuracy", "all but builtin: also score the whole data set"),

@@ -264,7 +264,7 @@ class Server(Implementation[ServerSettings]):
             seconds_each=min(
                 max(_SHORTEST_PROBE_SECONDS, _PROBE_OVER_FIRST_ANSWER * greeting.seconds),
                 self.settings.request_timeout,
-                job.timeout / 4,
+                job.timeout / 8,
             ),
             end_token=given.end_token if given else usual_end,
             too_long=prompts.words(int(1.5 * context / greeting.tokens_per_word)) if context else None,
