@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from mlconform.catalog.models import all_models
+from mlconform.client.load import as_numbers
 from mlconform.workloads.registry import WORKLOADS
 from tests.server.conftest import capabilities, entry, failed_in
 from tests.support.processes import working_in
@@ -33,17 +34,22 @@ def test_transformers_serve_passes_and_other_weights_do_not(conform, tmp_path):
     assert capabilities(result.cells[0])["min_tokens"] is False
     assert not working_in(tmp_path)
 
-    # The same weights as a user's own, and a server that computes something a little different with them.
+    replies = json.loads(next(result.run_dir.glob("logs/*/accuracy/result.json")).read_text())["replies"]
+    assert sorted(len(set(as_numbers(reply["text"]))) for reply in replies)[len(replies) // 2] > 8
+
+    # The same weights as a user's own, and a server that rotates positions at the wrong rate.
     [seeded] = conform.engine_cache.glob("*/engine/model")
     other = shutil.copytree(seeded, tmp_path / "other")
     config = json.loads((other / "config.json").read_text())
-    (other / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 1}))
+    (other / "config.json").write_text(
+        json.dumps(config | {"rope_scaling": None, "rope_theta": 1e4, "rope_parameters": None})
+    )
     start = [sys.executable, "-m", "transformers.cli.transformers", "serve", other, "--port", "{port}"]
     lab = entry(
         start=[*start, "--device", "cpu"], weights=seeded, served_model=other, env={"HF_HUB_OFFLINE": "1"}
     )
 
-    cell = conform("--precision=fp32", lab=lab).cell
+    cell = conform(lab=lab).cell
 
     assert (cell["status"], cell["category"], failed_in(cell)) == ("fail", "accuracy", "accuracy")
     assert "leaves the eager model's at token" in cell["reason"]

@@ -46,8 +46,8 @@ def write(workload: Decoder, path: Path) -> None:
     def tensors(*, with_values: bool) -> Iterator[tuple[str, Tensor]]:
         yield "rope_freqs.weight", _rope_factors(model, head_size)
         for name, empty in model.named_parameters():
-            tensor = seeded_folder.weight(workload, name, empty) if with_values else empty.to(workload.dtype)
-            yield from _as_stored(name, tensor, head_size)
+            tensor = seeded_folder.weight(workload, name, empty, lively=True) if with_values else empty
+            yield from _as_stored(name, tensor.to(workload.dtype), head_size)
 
     for name, tensor in tensors(with_values=False):
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), tensor.nbytes, _TYPES[tensor.dtype])

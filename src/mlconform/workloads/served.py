@@ -78,7 +78,7 @@ def _seed(workload: Decoder, request: contract.Prepare, folder: Path) -> None:
     if rope := settings.get("rope_parameters"):
         rope["original_max_position_embeddings"] = request.context // 2
     workload.config = workload.model_class.config_class(**settings)
-    seeded_folder.write(workload, folder)
+    seeded_folder.write(workload, folder, lively=True)
     _add_older_names(folder / "config.json")
     if request.gguf:
         from mlconform.workloads import seeded_gguf  # Only llama.cpp needs its library.
