@@ -79,7 +79,11 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("stream"):
             self.stream(words, finish, usage)
         else:
-            choice = {"text": "".join(words), "finish_reason": finish, "logprobs": self.logprobs(body, words)}
+            choice = {
+                "text": "".join(words) + "\ufffd" * has("half-a-character"),
+                "finish_reason": finish,
+                "logprobs": self.logprobs(body, words),
+            }
             self.reply(200, {"choices": [choice], "usage": usage})
 
     def fault(self, name):
@@ -128,7 +132,10 @@ class Handler(BaseHTTPRequestHandler):
             words, finish = ["".join(words).partition(body["stop"][0])[0]], "stop"
         changes = self.in_run and self.size > int(setting("load-changes", CONTEXT)) and len(serving) > 1
         if changes or (self.fault("stream-differs") and body.get("stream")):
-            words[5:] = [" other"] * len(words[5:])
+            place = int(setting("from", 5))
+            words[place:] = [" other"] * len(words[place:])
+        if self.fault("loses-a-piece") and body.get("stream") and self.size > 1500:
+            words[20] = ""
         if self.fault("blank"):
             words = [""] * len(words)
         return words, "abort" if self.fault("aborts") else finish

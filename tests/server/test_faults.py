@@ -30,11 +30,11 @@ def test_a_sound_server_passes_every_scenario_on_one_start(conform, tmp_path):
     assert {answer.token_count for answer in answers} == {32}
 
 
-@pytest.mark.parametrize("traits", ["no-done crlf", "chunk=10", "ends-early"])
+@pytest.mark.parametrize("traits", ["no-done crlf", "chunk=10", "ends-early", "half-a-character"])
 def test_servers_may_differ_in_how_they_stream(conform, traits):
     result = conform("--queries=16", lab=started(*traits.split(), scenarios=["Server"]))
 
-    assert result.cell["status"] == "pass", result.out
+    assert (result.cell["status"], result.cell["warnings"]) == ("pass", []), result.out
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,13 @@ def test_one_answer_to_everything_fails_accuracy_by_itself(conform):
         ("load-changes=1500", "fail", "that is no near-tie"),
         ("load-changes=130 near-tie", "pass", "part at a near-tie"),
         ("load-changes=130 deaf", "fail", "nothing shows a near-tie"),
-        ("load-changes=1500 deaf", "pass", "1 of 8 samples differ so, and nothing shows a near-tie"),
+        ("load-changes=600 deaf", "fail", "5 of 8 samples differ, and nothing shows a near-tie"),
+        ("load-changes=600 from=20 deaf", "pass", "It may be rounding"),
+        ("stream-differs from=31 deaf", "fail", "7 of 8 samples differ"),
+        ("loses-a-piece deaf", "fail", "that is no near-tie"),
     ],
 )
-def test_an_answer_may_change_under_load_only_at_a_near_tie(conform, traits, status, words):
+def test_an_answer_may_change_only_at_a_near_tie(conform, traits, status, words):
     cell = conform("-m", "accuracy", lab=started(*traits.split(), scenarios=["SingleStream"])).cell
 
     assert cell["status"] == status

@@ -15,8 +15,8 @@ from mlconform.errors import StageFailure
 from mlconform.files import write_atomically
 
 
-async def _do(task: contract.Request, folder: Path) -> contract.Result:
-    endpoint, result = Endpoint(task.url), contract.Result()
+async def _do(endpoint: Endpoint, task: contract.Request, folder: Path) -> contract.Result:
+    result = contract.Result()
     try:
         if isinstance(task, contract.Await):
             result.greeting = await endpoint.patiently(
@@ -37,7 +37,8 @@ async def _do_and_exit(folder: Path) -> NoReturn:
     status = 1
     try:
         task = msgspec.json.decode((folder / contract.REQUEST_FILE).read_bytes(), type=contract.Request)
-        result = await _do(task, folder)
+        endpoint = Endpoint(task.url)  # Held to the end, or aiohttp would warn that it is not closed.
+        result = await _do(endpoint, task, folder)
         write_atomically(folder / contract.RESULT_FILE, msgspec.json.format(msgspec.json.encode(result)))
         status = 0
     except BaseException:

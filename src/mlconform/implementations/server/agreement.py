@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from mlconform.client.contract import Expected, Reply, Result
 from mlconform.client.greedy import Step, follow, is_near_tie, text_of
 from mlconform.errors import StageFailure
 from mlconform.redaction import printable
 
-# Rounding changes with the batch. Where nothing can show a near-tie, so few samples may still be one.
-_SHARE_IN_DOUBT = 0.25
+_EARLY_SHARE = 0.25
 _SHOWN_BEFORE, _SHOWN_AFTER = 20, 40
 
 _EAGER_FIX = (
@@ -25,41 +26,83 @@ class Verdict(NamedTuple):
     warnings: list[str]
 
 
+class _Pair(NamedTuple):
+    """A sample's answer alone and unstreamed, and another that differs."""
+
+    first: Reply
+    other: Reply
+
+    @property
+    def parts_early(self) -> bool:
+        return _parting(self.first.text, self.other.text) < _EARLY_SHARE * len(self.first.text)
+
+    @property
+    def has_a_gap(self) -> bool:
+        """Whether one is the other with a piece left out, although they count as many tokens."""
+        one, two = (reply.text for reply in self)
+        kept = _parting(one, two) + _parting(one[::-1], two[::-1])
+        return (
+            kept >= min(len(one), len(two)) and self.first.completion_tokens == self.other.completion_tokens
+        )
+
+    @property
+    def fix(self) -> str:
+        return _STREAM_FIX if self.other.manner == "streamed" else _LOAD_FIX
+
+    def __str__(self) -> str:
+        place = _parting(self.first.text, self.other.text)
+        return (
+            f"Sample {self.first.sample} got {_excerpt(self.first.text, place)} alone and unstreamed, but "
+            f"{_excerpt(self.other.text, place)} {self.other.manner}"
+        )
+
+
 def judge(result: Result, expected: Expected) -> Verdict:
     """Raises `StageFailure` for a difference that is no near-tie."""
-    alone = {reply.sample: reply for reply in result.replies if reply.manner == "unstreamed"}
-    if len({reply.text.strip() for reply in alone.values()}) == 1:
+    replies = [replace(reply, text=_comparable(reply.text)) for reply in result.replies]
+    alone = {reply.sample: reply for reply in replies if reply.manner == "unstreamed"}
+    if len({reply.text for reply in alone.values()}) == 1:
         raise _wrong(f"All {len(alone)} prompts got one answer: {_excerpt(alone[0].text, 0)}.", _STREAM_FIX)
-    near_ties, in_doubt = set(), {}
-    for reply in result.replies:
-        first = alone[reply.sample]
-        if reply.text.strip() == first.text.strip():
+    near_ties, unexplained = set(), []
+    # The plainest difference is the best to show.
+    for reply in sorted(replies, key=lambda reply: reply.manner != "streamed"):
+        pair = _Pair(alone[reply.sample], reply)
+        if pair.first.text == reply.text:
             continue
-        shown = next(_opinions(first, reply, result, expected), None)
-        if shown is False or (shown is None and reply.manner == "streamed"):
-            fix = _STREAM_FIX if reply.manner == "streamed" else _LOAD_FIX
-            raise _wrong(f"{_difference(first, reply)}{', and that is no near-tie' * (shown is False)}.", fix)
+        shown = next(_opinions(pair, result, expected), None)
+        if shown is False or (shown is None and pair.has_a_gap):
+            raise _wrong(f"{pair}, and that is no near-tie.", pair.fix)
         if shown:
             near_ties.add(reply.sample)
         else:
-            in_doubt[reply.sample] = _difference(first, reply)
-    doubt = f"{len(in_doubt)} of {len(alone)} samples differ so, and nothing shows a near-tie."
-    example = next(iter(in_doubt.values()), "")
-    if len(in_doubt) > _SHARE_IN_DOUBT * len(alone):
-        raise _wrong(f"{example}. {doubt}", _LOAD_FIX)
-    same = len(alone.keys() - near_ties - in_doubt.keys())
+            unexplained.append(pair)
+    warnings = list(_doubts(unexplained, len(alone)))
+    same = len(alone.keys() - near_ties - {pair.first.sample for pair in unexplained})
     notes = [
         f"{same} of {len(alone)} greedy answers are the same streamed and unstreamed, alone and under load"
         + (f"; {len(near_ties)} part at a near-tie." if near_ties else "."),
-        _against_eager(result.replies, expected.answers)
+        _against_eager(replies, expected.answers)
         if expected.answers
         else f"They were not compared with the eager model: {expected.lacking}.",
     ]
-    return Verdict(notes, [f"{example}. {doubt} It may be rounding."] if in_doubt else [])
+    return Verdict(notes, warnings)
 
 
-def _opinions(first: Reply, other: Reply, result: Result, expected: Expected) -> Iterator[bool]:
+def _doubts(pairs: Sequence[_Pair], samples: int) -> Iterator[str]:
+    """Rounding turns a few tokens in a hundred, so it rarely changes most answers early, or nearly all."""
+    if not pairs:
+        return
+    differing = {pair.first.sample for pair in pairs}
+    early = {pair.first.sample for pair in pairs if pair.parts_early}
+    doubt = f"{pairs[0]}. {len(differing)} of {samples} samples differ, and nothing shows a near-tie."
+    if 2 * len(early) >= samples or len(differing) >= samples - 1:
+        raise _wrong(doubt, pairs[0].fix)
+    yield f"{doubt} It may be rounding, which `weights` or a server with logprobs would show."
+
+
+def _opinions(pair: _Pair, result: Result, expected: Expected) -> Iterator[bool]:
     """Whether they part at a near-tie: by the eager model, and then by the server's own probabilities."""
+    first, other = pair
     for steps in (
         expected.answers[first.sample] if expected.answers else [],
         result.choices.get(first.sample),
@@ -73,7 +116,7 @@ def _against_eager(replies: Sequence[Reply], answers: Sequence[Sequence[Step]]) 
     for reply in replies:
         steps = answers[reply.sample]
         if (course := follow(reply.text, steps)).outcome == "wrong":
-            wanted = text_of(steps).strip()
+            wanted = _comparable(text_of(steps))
             place = _parting(reply.text, wanted)
             raise _wrong(
                 f"The answer to sample {reply.sample} ({reply.manner}) leaves the eager model's at token "
@@ -87,21 +130,18 @@ def _against_eager(replies: Sequence[Reply], answers: Sequence[Sequence[Step]]) 
     return f"All {len(replies)} answers agree with the eager model: {count}{rest}."
 
 
-def _difference(first: Reply, other: Reply) -> str:
-    place = _parting(first.text, other.text)
-    return (
-        f"Sample {first.sample} got {_excerpt(first.text, place)} alone and unstreamed, but "
-        f"{_excerpt(other.text, place)} {other.manner}"
-    )
+def _comparable(text: str) -> str:
+    """A stream holds back half a character, where a whole answer shows a mark for it."""
+    return text.replace("\ufffd", "").strip()
 
 
 def _parting(first: str, second: str) -> int:
-    pairs = list(zip(first.strip(), second.strip(), strict=False))
+    pairs = list(zip(first, second, strict=False))
     return next((place for place, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
 
 
 def _excerpt(text: str, place: int) -> str:
-    text, start, end = text.strip(), max(place - _SHOWN_BEFORE, 0), place + _SHOWN_AFTER
+    start, end = max(place - _SHOWN_BEFORE, 0), place + _SHOWN_AFTER
     return f'"{"..." * (start > 0)}{printable(text[start:end])}{"..." * (end < len(text))}"'
 
 
