@@ -1,6 +1,7 @@
 """Makes text safe for a log, a report or a terminal: secrets are masked, and control codes dropped."""
 
 import base64
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -141,6 +142,8 @@ def _parts_of(value: str) -> Iterator[str]:
     """Logs are masked line by line, and a tool prints the fields of a JSON value each by itself."""
     fields = _JSON_SECRET.findall(value)
     yield from fields
+    if not fields and "\n" not in value:  # As a server's error would quote it.
+        yield from ((escaped := json.dumps(value)[1:-1]), escaped.replace("/", "\\/"))
     # A short line of such a value is only its frame, as in `"auths": {`.
     yield from (line for line in value.splitlines() if not fields or len(line.strip()) > _LONGEST_FRAME)
     for field in fields:

@@ -4,6 +4,7 @@ It imports only the standard library, so that it also runs in a container. Each 
 to `record.jsonl` in the working folder. A token is a word, and every answer depends on its whole prompt.
 """
 
+import itertools
 import json
 import os
 import random
@@ -32,6 +33,10 @@ def setting(name, default=None):
     return next((each.partition("=")[2] for each in TRAITS if each.startswith(f"{name}=")), default)
 
 
+long_requests = itertools.count()
+WRONG = range(int(setting("after", 0)), int(setting("until", 10**6)))
+
+
 def record(**facts):
     with Path("record.jsonl").open("a") as stream:
         stream.write(json.dumps(facts) + "\n")
@@ -43,6 +48,8 @@ def words_for(prompt, count):
 
 
 class Handler(BaseHTTPRequestHandler):
+    had_company = False
+
     def log_message(self, *_):
         pass
 
@@ -70,6 +77,9 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(*refusal)
             return
         serving.add(self)
+        if len(together := list(serving)) > 1:
+            for each in together:
+                each.had_company = True
         try:
             self.stall()
             words, finish = self.generate(body, prompt)
@@ -120,7 +130,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.fault("hangs") or has("always-hangs"):
             time.sleep(3600)
         if setting("load-changes"):
-            time.sleep(0.1)
+            time.sleep(0.2)
 
     def generate(self, body, prompt):
         limit = body.get("max_tokens") or (0 if has("deaf") else body.get("max_completion_tokens")) or 100
@@ -130,12 +140,18 @@ class Handler(BaseHTTPRequestHandler):
             words, finish = words[: self.size % 3], "stop"
         if body.get("stop") and not has("deaf"):
             words, finish = ["".join(words).partition(body["stop"][0])[0]], "stop"
-        changes = self.in_run and self.size > int(setting("load-changes", CONTEXT)) and len(serving) > 1
+        changes = self.in_run and self.size > int(setting("load-changes", CONTEXT)) and self.had_company
         if changes or (self.fault("stream-differs") and body.get("stream")):
             place = int(setting("from", 5))
             words[place:] = [" other"] * len(words[place:])
         if self.fault("loses-a-piece") and body.get("stream") and self.size > 1500:
             words[20] = ""
+        if self.fault("nan") or (self.fault("goes-wrong") and next(long_requests) in WRONG):
+            words[1:] = ["!" if has("nan") else " wrong"] * len(words[1:])
+        if self.fault("stream-stops") and body.get("stream") and self.size > 900:
+            words, finish = words[:20], "stop"
+        if self.fault("plural") and body.get("stream") and self.size > 1500:
+            words[-1] += "s"
         if self.fault("blank"):
             words = [""] * len(words)
         return words, "abort" if self.fault("aborts") else finish
@@ -148,8 +164,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def usage(self, made):
         made += self.fault("ends-early") - 3 * self.fault("undercounts")
-        total = self.size + made + self.fault("wrong-total")
-        counts = {"prompt_tokens": self.size, "completion_tokens": made, "total_tokens": total}
+        size = min(self.size, int(setting("counts-at-most", self.size)))
+        total = size + made + self.fault("wrong-total")
+        counts = {"prompt_tokens": size, "completion_tokens": made, "total_tokens": total}
         return None if self.fault("no-usage") else counts
 
     def stream(self, words, finish, usage):
@@ -164,6 +181,9 @@ class Handler(BaseHTTPRequestHandler):
             ("error-object", {"object": "error", "message": "the engine is gone"}, "data: "),
             ("error-field", {"message": "the engine is gone"}, "error: "),
             ("error-name", {"message": "the engine is gone"}, "event: error\ndata: "),
+            ("error-type", {"type": "error", "message": "the engine is gone"}, "data: "),
+            ("error-line", {"error": "the engine is gone"}, ""),
+            ("aborts-first", {"choices": [{"finish_reason": "abort"}]}, "data: "),
             ("not-json", "<html>", "data: "),
         ):
             if self.fault(trait):

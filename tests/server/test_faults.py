@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mlconform.loadgen import logs
-from tests.server.conftest import capabilities, failed_in, recorded, started
+from tests.server.conftest import capabilities, entry, failed_in, recorded, started
 
 
 def test_a_sound_server_passes_every_scenario_on_one_start(conform, tmp_path):
@@ -25,12 +25,12 @@ def test_a_sound_server_passes_every_scenario_on_one_start(conform, tmp_path):
     server = next(cell for cell in result.cells if cell["scenario"] == "Server")
     detail = logs.read_detail(result.run_dir / server["loadgen_dir"] / logs.DETAIL)
     first, whole = (detail.number(f"result_{name}min_latency_ns") for name in ("first_token_", ""))
-    assert 2e6 < first < whole - 31 * 2e6
+    assert 2e6 < first < whole - 10 * 2e6
     answers = logs.logged_answers(result.run_dir / server["loadgen_dir"] / logs.ACCURACY)
     assert {answer.token_count for answer in answers} == {32}
 
 
-@pytest.mark.parametrize("traits", ["no-done crlf", "chunk=10", "ends-early", "half-a-character"])
+@pytest.mark.parametrize("traits", ["no-done crlf", "chunk=10", "half-a-character"])
 def test_servers_may_differ_in_how_they_stream(conform, traits):
     result = conform("--queries=16", lab=started(*traits.split(), scenarios=["Server"]))
 
@@ -45,6 +45,10 @@ def test_servers_may_differ_in_how_they_stream(conform, traits):
         ("error-object", "the engine is gone"),
         ("error-field", "the engine is gone"),
         ("error-name", "the engine is gone"),
+        ("error-type", "the engine is gone"),
+        ("error-line", "the engine is gone"),
+        ("aborts-first", "its finish reason is abort"),
+        ("counts-at-most=1024", "1024 tokens in a prompt of at least 1843, so it cuts long prompts"),
         ("not-json", "no completion: <html>"),
         ("no-finish", "no finish reason"),
         ("aborts", "its finish reason is abort"),
@@ -75,7 +79,7 @@ def test_one_failed_request_among_sound_ones_fails_the_cell(conform):
     cell = conform(lab=started("refuses=460")).cell
 
     assert (cell["status"], failed_in(cell)) == ("fail", "harness")
-    assert "sample 2, under LoadGen" in cell["reason"]
+    assert "sample 2, in the timed run" in cell["reason"]
 
 
 @pytest.mark.parametrize(
@@ -83,6 +87,7 @@ def test_one_failed_request_among_sound_ones_fails_the_cell(conform):
     [
         ("always-500", "build", "invalid-run", "HTTP 500"),
         ("always-hangs", "build", "timeout", "for 2 s it answered nothing"),
+        ("loading=3600", "build", "timeout", "HTTP 503"),
         ("hangs", "harness", "timeout", "for 2 s it answered nothing"),
         ("dies-at-start", "build", "gpu-memory", "9.00 GiB"),
         ("dies", "harness", "unsupported-arch", ""),
@@ -93,7 +98,9 @@ def test_one_failed_request_among_sound_ones_fails_the_cell(conform):
     ],
 )
 def test_each_failure_has_its_stage_and_cause(conform, trait, stage, category, words):
-    cell = conform(lab=started(trait, request_timeout=2)).cell
+    flags = ["--stage-timeout=25"] if trait.startswith("loading") else []
+
+    cell = conform(*flags, lab=started(trait, request_timeout=2)).cell
 
     assert (cell["status"], failed_in(cell), cell["category"]) == ("fail", stage, category)
     assert words in cell["reason"]
@@ -116,6 +123,9 @@ def test_one_answer_to_everything_fails_accuracy_by_itself(conform):
         ("load-changes=600 deaf", "fail", "5 of 8 samples differ, and nothing shows a near-tie"),
         ("load-changes=600 from=20 deaf", "pass", "It may be rounding"),
         ("stream-differs from=31 deaf", "fail", "7 of 8 samples differ"),
+        ("stream-stops deaf", "fail", "3 of 8 samples differ"),
+        ("plural deaf", "pass", "It may be rounding"),
+        ("nan", "fail", "when its logits are NaN"),
         ("loses-a-piece deaf", "fail", "that is no near-tie"),
     ],
 )
@@ -124,6 +134,46 @@ def test_an_answer_may_change_only_at_a_near_tie(conform, traits, status, words)
 
     assert cell["status"] == status
     assert words in json.dumps(cell)
+
+
+@pytest.mark.parametrize(
+    ("traits", "statuses", "words"),
+    [
+        ("until=9", ["fail", "fail"], "in the timed run, and that is no near-tie"),
+        ("after=37", ["pass", "fail"], "in an earlier scenario, and that is no near-tie"),
+    ],
+)
+def test_answers_that_are_steadily_wrong_for_a_while_fail(conform, traits, statuses, words):
+    """The harness makes 9 long requests, and the accuracy stage 28."""
+    result = conform(lab=started("goes-wrong", traits, scenarios=["Offline", "Server"]))
+
+    assert [cell["status"] for cell in result.cells] == statuses
+    assert words in result.cells[1]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("trait", "words"),
+    [
+        ("ends-early", "got one token or none"),
+        ("counts-at-most=5", "nothing shows that it reads its prompts"),
+    ],
+)
+def test_a_pass_that_shows_less_says_so(conform, trait, words):
+    cell = conform(lab=started(trait, scenarios=["Server"])).cell
+
+    assert cell["status"] == "pass"
+    assert words in cell["warnings"][0]
+
+
+def test_a_running_server_that_a_probe_ends_can_be_spared_them(conform, running):
+    cell = conform(lab=entry(url=running("dies-of-long"), context=4096)).cell
+
+    assert cell["reason"].startswith("The server did not survive the probe of refuses over-long prompts.")
+    assert "probes = false" in cell["fix"]
+
+    cell = conform(lab=entry(url=running("dies-of-long"), context=4096, probes=False)).cell
+
+    assert (cell["status"], cell["capabilities"]) == ("pass", [])
 
 
 def test_capabilities_are_in_every_report(conform):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.server.conftest import entry, failed_in, recorded, started
+from tests.server.conftest import STAND_IN, entry, failed_in, recorded, started
 from tests.support.processes import assert_none_left_in, wait_for, working_in
 
 BOTH = {"models": ["llama3.1-8b", "gptj"], "scenarios": ["Offline", "Server"]}
@@ -154,6 +154,34 @@ def test_a_process_that_cannot_be_traced_proves_nothing_and_blocks_nothing(confo
     assert "cannot be traced to the server" in cell["unproven"][0]
 
 
+def test_our_own_server_under_the_hosts_pid_is_not_taken_for_one_on_the_cpu(conform, gpus):
+    """As when the suite is in a container. From the second stage on, that process is no newcomer."""
+    listed = gpus("h100").folder / "0/holder_pid"
+    start = ["sh", "-c", f'echo {2**22 + 5} > {listed}; exec "$@"', "sh", *STAND_IN, "{port}"]
+
+    result = conform("-m", "harness", lab=entry(start=start, scenarios=["Offline", "Server"]))
+
+    assert [(cell["status"], proof(cell)["status"]) for cell in result.cells] == [("pass", "unproven")] * 2
+
+
+@pytest.mark.parametrize(("used_mib", "status"), [(20000, "pass"), (500, "error")])
+def test_where_nvml_hides_processes_memory_in_use_is_a_doubt(conform, gpus, running, used_mib, status):
+    gpus("h100").set(0, hides_processes=1, used_mib=used_mib)
+
+    cell = conform("-m", "harness", lab=entry(url=running())).cell
+
+    assert cell["status"] == status
+    assert proof(cell, "build")["status"] == ("unproven" if status == "pass" else "broken")
+
+
+def test_a_start_that_fails_on_one_card_is_still_tried_on_the_next(conform, gpus, running):
+    url = running("gpu", gpu=gpus("h100", "h100").uuids[1])
+
+    result = conform("--each-gpu", "-m", "harness", lab=entry(url=url))
+
+    assert [cell["category"] for cell in result.cells] == ["cpu-fallback", "none"]
+
+
 def test_nobody_at_the_url_is_an_error_at_once(conform, running):
     url = running()
     running.servers[0].kill()
@@ -161,7 +189,7 @@ def test_nobody_at_the_url_is_an_error_at_once(conform, running):
     cell = conform(lab=entry(url=url)).cell
 
     assert (cell["status"], cell["category"]) == ("error", "network")
-    assert cell["stages"]["build"]["seconds"] < 30
+    assert (failed_in(cell), cell["reason"]) == ("preflight", f"Nothing listens at {url}.")
 
 
 @pytest.mark.parametrize(
@@ -183,7 +211,7 @@ def test_the_name_in_requests(conform, running, names, asked, status, words):
     ("traits", "key", "outcome"),
     [
         (["key=LAB_PASS_WORD"], "Zq8unusual4keyValue", ("pass", "none")),
-        (["key=OTHER"], "Zq8unusual4keyValue", ("error", "permission")),
+        (["key=OTHER"], 'Ab"cd\\Zq8unusual4keyValue', ("error", "permission")),
         (["echoes-key"], "Zq8unusual4keyValue", ("fail", "invalid-run")),
         ([], "", ("error", "bad-config")),
     ],

@@ -13,7 +13,7 @@ from mlconform.workloads.registry import WORKLOADS
 from tests.server.conftest import capabilities, entry, failed_in
 from tests.support.processes import working_in
 
-ALL_OF_IT = "All 32 answers agree with the eager model"
+ALL_OF_IT = "Every answer agrees with the eager model"
 
 
 def program(variable):

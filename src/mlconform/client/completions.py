@@ -32,7 +32,8 @@ class Completion:
         for choice in event.choices or ():
             self.text += choice.text or ""
             self.pieces += bool(choice.text)
-            self.finish_reason = choice.finish_reason or self.finish_reason
+            if choice.finish_reason and self.finish_reason in ("", *_ENDINGS):  # A bad one stands.
+                self.finish_reason = choice.finish_reason
         self.usage = event.usage or self.usage
         return before != (self.pieces, self.finish_reason)
 

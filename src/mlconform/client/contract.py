@@ -12,7 +12,18 @@ USER_CONF, LOADGEN_FOLDER = "user.conf", "loadgen"
 # The key travels in the environment, so that it is in no file and no command line.
 KEY_VARIABLE = "MLCONFORM_API_KEY"
 
-Manner = Literal["under LoadGen", "unstreamed", "streamed", "under load"]
+Manner = Literal[
+    "in the timed run", "in accuracy mode", "unstreamed", "streamed", "under load", "in an earlier scenario"
+]
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    sample: int
+    manner: Manner
+    text: str
+    finish_reason: str
+    prompt_tokens: int
+    completion_tokens: int
 
 
 class Task(Struct, frozen=True, kw_only=True, tag_field="task"):
@@ -25,6 +36,7 @@ class Await(Task, frozen=True, kw_only=True, tag="await"):
 
     names: list[str]  # That it may know the model by, the likeliest first.
     name_is_certain: bool  # Otherwise it is asked for its own.
+    seconds_to_load: float
 
 
 class Survey(Task, frozen=True, kw_only=True, tag="survey"):
@@ -42,7 +54,8 @@ class Run(Task, frozen=True, kw_only=True, tag="run"):
     scenario: str  # As LoadGen spells it.
     prompts: list[str]
     max_tokens: int
-    accuracy: bool = False  # Each prompt is then also sent in every other `Manner`.
+    accuracy: bool = False  # Each prompt is then also sent alone and under load.
+    earlier: list[Reply] = []  # To be compared with those.
 
 
 Request = Await | Survey | Run
@@ -53,18 +66,10 @@ class Greeting(Struct, frozen=True, kw_only=True):
 
     model: str
     tokens_per_word: float
+    counts_prompts: bool  # Whether its `usage` gave a likely length for the prompt.
     seconds: float  # That its first answer took.
     context: int | None = None
     version: str = ""
-
-
-class Reply(Struct, frozen=True, kw_only=True):
-    sample: int
-    manner: Manner
-    text: str
-    finish_reason: str
-    prompt_tokens: int
-    completion_tokens: int
 
 
 class Failure(Struct, frozen=True):

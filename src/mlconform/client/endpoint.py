@@ -55,6 +55,7 @@ class Event(Struct):
     usage: Usage | None = None
     error: Any = None
     object: str | None = None
+    type: Any = None
     system_fingerprint: str | None = None
 
 
@@ -110,6 +111,8 @@ class Endpoint:
             data: list[bytes] = []
             is_error = False
             async for line in _lines_of(response):
+                if line.lstrip().startswith(b"{"):
+                    raise unsound(f"The stream holds a line that is no event: {quoted(line)}")
                 field, _, value = line.partition(b":")
                 if field in (b"data", b"error"):  # Older builds of llama.cpp use the second.
                     data.append(value.strip())
@@ -184,6 +187,6 @@ def _event_in(payload: bytes, place: str) -> Event:
         event = _decode_event(payload)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise unsound(f"The {place} holds something that is no completion: {quoted(payload)}") from None
-    if event.error or event.object == "error":
+    if event.error or "error" in (event.object, event.type):
         raise unsound(f"The {place} holds an error: {quoted(payload)}")
     return event

@@ -14,7 +14,7 @@ import mlperf_loadgen as loadgen
 
 from mlconform.client import contract, logprobs
 from mlconform.client.completions import Asker
-from mlconform.client.contract import Reply, Result
+from mlconform.client.contract import Manner, Reply, Result
 from mlconform.client.endpoint import Endpoint, Refused
 from mlconform.client.greedy import Step, follow
 from mlconform.loadgen import binding
@@ -42,19 +42,23 @@ async def run(endpoint: Endpoint, task: contract.Run, folder: Path, result: Resu
     )
     if not task.accuracy:  # In a small run the slowest query is the 99th percentile, so none may be cold.
         await asker.ask(0, "streamed")
-    await _serve_loadgen(asker, settings, folder / contract.LOADGEN_FOLDER, result.replies.append)
+    manner: Manner = "in accuracy mode" if task.accuracy else "in the timed run"
+    await _serve_loadgen(asker, manner, settings, folder / contract.LOADGEN_FOLDER, result.replies.append)
     if task.accuracy:
+        result.replies += task.earlier
         await _ask_in_every_manner(asker, result)
 
 
-async def _serve_loadgen(asker: Asker, settings: Any, log_dir: Path, keep: Callable[[Reply], None]) -> None:
+async def _serve_loadgen(
+    asker: Asker, manner: Manner, settings: Any, log_dir: Path, keep: Callable[[Reply], None]
+) -> None:
     loop = asyncio.get_running_loop()
     outcomes: asyncio.Queue[BaseException | None] = asyncio.Queue()
     running: set[asyncio.Task[None]] = set()
 
     async def answer(query: int, sample: int) -> None:
         try:
-            keep(await _answer(asker, query, sample))
+            keep(await _answer(asker, manner, query, sample))
         except Exception as error:
             outcomes.put_nowait(error)
 
@@ -79,11 +83,11 @@ async def _serve_loadgen(asker: Asker, settings: Any, log_dir: Path, keep: Calla
         raise error
 
 
-async def _answer(asker: Asker, query: int, sample: int) -> Reply:
+async def _answer(asker: Asker, manner: Manner, query: int, sample: int) -> Reply:
     def first_token() -> None:
         loadgen.FirstTokenComplete([loadgen.QuerySampleResponse(query, _NO_DATA.buffer_info()[0], 0)])
 
-    reply = await asker.ask(sample, "under LoadGen", first_token)
+    reply = await asker.ask(sample, manner, first_token)
     if not reply.text:
         first_token()
     numbers = as_numbers(reply.text)

@@ -37,6 +37,11 @@ def gauge() -> str:
     return words(_GAUGE_WORDS)
 
 
+def is_likely(tokens: int, text: str) -> bool:
+    """No tokenizer makes much fewer tokens than a text has words."""
+    return tokens >= _MARGIN * len(text.split())
+
+
 def tokens_per_word(tokens_in_gauge: int) -> float:
     return max(tokens_in_gauge / _GAUGE_WORDS, 1.0)
 

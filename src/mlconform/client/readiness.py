@@ -20,6 +20,7 @@ _STILL_LOADING = (502, 503, 504)
 _SECONDS_OF_OTHER_ERRORS = 3.0
 _SECONDS_TO_ASK = 5.0
 _TOKENS = 4
+_LOADING_FIX = "If it is still loading, raise --stage-timeout, or `request_timeout` for a `url`."
 
 
 class _Listed(Struct):
@@ -36,19 +37,18 @@ class _Version(Struct):
 
 
 async def await_generation(endpoint: Endpoint, task: Await) -> Greeting:
-    failing_since, said = None, ""
+    began = last_loading = time.monotonic()
     while True:
         try:
             return await _greet(endpoint, task)
         except StageFailure as failure:
+            now = time.monotonic()
             if isinstance(failure, Refused) and failure.status in _STILL_LOADING:
-                failing_since = None
-                if not said:
-                    print(said := f"[mlconform] Waiting for the model to load. {failure.reason}")
-            elif (
-                time.monotonic() - (failing_since := failing_since or time.monotonic())
-                > _SECONDS_OF_OTHER_ERRORS
-            ):
+                last_loading = now
+                if now - began > task.seconds_to_load:
+                    reason = f"It was not ready after {now - began:.0f} s. {failure.reason}"
+                    raise StageFailure(reason, category="timeout", fix=_LOADING_FIX) from None
+            elif now - last_loading > _SECONDS_OF_OTHER_ERRORS:
                 raise
         await asyncio.sleep(_POLL_SECONDS)
 
@@ -92,9 +92,11 @@ async def _generate(endpoint: Endpoint, name: str, listed: list[_Listed]) -> Gre
     with suppress(StageFailure, msgspec.DecodeError, asyncio.TimeoutError):
         stated = await asyncio.wait_for(endpoint.get("/version"), _SECONDS_TO_ASK)
         version = msgspec.json.decode(stated, type=_Version).version
+    counted = (found.usage and found.usage.prompt_tokens) or 0
     return Greeting(
         model=name,
-        tokens_per_word=prompts.tokens_per_word((found.usage and found.usage.prompt_tokens) or 0),
+        tokens_per_word=prompts.tokens_per_word(counted),
+        counts_prompts=prompts.is_likely(counted, prompts.gauge()),
         seconds=seconds,
         context=next((each.max_model_len for each in listed if each.id == name), None),
         version=printable(version)[:100],

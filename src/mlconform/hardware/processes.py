@@ -99,6 +99,10 @@ class MemoryRise:
         self._drawing = set(_drawing_on(handle))
         self._before = self._used_by_others()
 
+    @property
+    def mib_at_first(self) -> int:
+        return self._before or 0
+
     def mib(self) -> int:
         used = self._used_by_others()
         return 0 if used is None or self._before is None else used - self._before

@@ -20,6 +20,7 @@ CHECKER_NAME = "mlconform-check"
 _SAMPLE_SECONDS = 0.02
 _LONGEST_BLIND_SECONDS = 1.0  # A CUDA program takes about this long to start, work a little and end.
 _SMALLEST_CONTEXT_MIB = 64
+_MOST_RESERVED_MIB = 1024  # NVML counts what the driver keeps for itself as in use.
 _CLOCK_SLACK_SECONDS = 2.0  # A process's start is reckoned from the boot, which is known to the second.
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # The same on every Linux.
 
@@ -58,6 +59,8 @@ class _CardUse:
             return "NVML does not list its processes"
         if any(process.is_mps_server for process in self._seen):
             return "an MPS server does the work of its clients"
+        if is_resident is not nobody and not self._seen and self._memory.mib_at_first > _MOST_RESERVED_MIB:
+            return f"{self._memory.mib_at_first} MiB of its memory is in use, and NVML does not say by whom"
         if unknown := [each for each in self._seen if not each.is_desktop and is_resident(each.pid) is None]:
             return f"{min(unknown)} uses it, and cannot be traced to the server"
         pids_are_ours = Path("/proc/self/ns/pid").stat().st_ino == _FIRST_PID_NAMESPACE

@@ -1,7 +1,7 @@
 """Gets a cell its engine: from a cell before it, from the cache, or by building it, once."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,12 +20,15 @@ from mlconform.runner.state import SharedBuild
 class CellEngine:
     """One cell's hold on its engine, which keeps it from being evicted until `release`."""
 
-    def __init__(self, cell_id: str, impl: Implementation[Any], cell: Cell, bench: Bench) -> None:
+    def __init__(
+        self, cell_id: str, impl: Implementation[Any], cell: Cell, bench: Bench, cards: Sequence[str] = ()
+    ) -> None:
         self.entry: Entry | None = None
         self._cell_id = cell_id
         self._impl = impl
         self._cell = cell
         self._bench = bench
+        self._cards = list(cards)
         self._reusable = impl.caches_engines(cell)
         self._key = digest(self._key_parts())
         self._rejected = ""
@@ -48,6 +51,8 @@ class CellEngine:
             return shared.result
         if shared.result.status == "pass":
             return replace(shared.result, seconds=0.0, shared_with=shared.cell, notes=[])
+        if self._impl.keeps_running and shared.cards != self._cards:
+            return None  # A start that failed on one card may work on another.
         reason = f"Its engine failed to build in {shared.cell}: {shared.result.reason}"
         return replace(shared.result, seconds=0.0, shared_with=shared.cell, reason=reason)
 
@@ -75,7 +80,7 @@ class CellEngine:
         return False
 
     def share(self, result: StageRecord) -> None:
-        self._bench.state.share_build(self._key, SharedBuild(self._cell_id, result))
+        self._bench.state.share_build(self._key, SharedBuild(self._cell_id, result, self._cards))
 
     def lend_to(self, job: Job, *, may_differ: bool = False) -> None:
         assert self.entry

@@ -22,6 +22,7 @@ class SharedBuild(Struct):
 
     cell: str
     result: StageRecord
+    cards: list[str] = []
 
 
 class Activity(Struct):

@@ -14,6 +14,7 @@ from mlconform.catalog.schema import AnswerFormat
 from mlconform.errors import StageFailure
 from mlconform.execution.log import StageLog
 from mlconform.hardware import usage
+from mlconform.hardware.processes import nobody
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Implementation, ProofTerms
 from mlconform.loadgen.logs import Detail
@@ -159,7 +160,7 @@ class CellWork:
             job.devices,
             job.owners,
             shared=self.bench.request.options.share_gpu,
-            is_resident=self.impl.is_resident,
+            is_resident=self.impl.is_resident if self.impl.keeps_running else nobody,
             least_mib=self.terms.least_gpu_mib,
         ) as watch:
             yield

@@ -1,5 +1,6 @@
 """The accuracy stage: greedy output is the same however it is asked for, and is the eager model's."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from mlconform.client.greedy import Step, follow, is_near_tie, text_of
 from mlconform.errors import StageFailure
 from mlconform.redaction import printable
 
+_WORD = re.compile(r"\w+")
+# NaN logits choose token 0, which in most vocabularies is "!". No prompt of ours has one.
+_STUCK = re.compile(r"(\S)\1{11,}$")
 _EARLY_SHARE = 0.25
 _SHOWN_BEFORE, _SHOWN_AFTER = 20, 40
 
@@ -17,6 +21,7 @@ _EAGER_FIX = (
     "Check that the server loads these weights and their tokenizer. If it is meant to change them, as "
     "quantizing or dummy weights do, set eager = false in the lab file."
 )
+_NAN_FIX = "Check the weights. If they overflow in fp16, run them in bf16."
 _STREAM_FIX = "The fault is the server's: it must stream the text that it returns, and obey temperature 0."
 _LOAD_FIX = "The fault is the server's. Try it without its cache of prompts, speculation or chunked prefill."
 
@@ -38,12 +43,10 @@ class _Pair(NamedTuple):
 
     @property
     def has_a_gap(self) -> bool:
-        """Whether one is the other with a piece left out, although they count as many tokens."""
+        """Whether one is the other with whole words left out."""
         one, two = (reply.text for reply in self)
         kept = _parting(one, two) + _parting(one[::-1], two[::-1])
-        return (
-            kept >= min(len(one), len(two)) and self.first.completion_tokens == self.other.completion_tokens
-        )
+        return kept >= min(len(one), len(two)) and len(_WORD.findall(one)) != len(_WORD.findall(two))
 
     @property
     def fix(self) -> str:
@@ -70,13 +73,14 @@ def judge(result: Result, expected: Expected) -> Verdict:
         if pair.first.text == reply.text:
             continue
         shown = next(_opinions(pair, result, expected), None)
-        if shown is False or (shown is None and pair.has_a_gap):
+        as_many = pair.first.completion_tokens == reply.completion_tokens  # So it did not merely end sooner.
+        if shown is False or (shown is None and pair.has_a_gap and as_many):
             raise _wrong(f"{pair}, and that is no near-tie.", pair.fix)
         if shown:
             near_ties.add(reply.sample)
         else:
             unexplained.append(pair)
-    warnings = list(_doubts(unexplained, len(alone)))
+    warnings = [*([] if expected.answers else _stuck(replies)), *_doubts(unexplained, len(alone))]
     same = len(alone.keys() - near_ties - {pair.first.sample for pair in unexplained})
     notes = [
         f"{same} of {len(alone)} greedy answers are the same streamed and unstreamed, alone and under load"
@@ -88,16 +92,33 @@ def judge(result: Result, expected: Expected) -> Verdict:
     return Verdict(notes, warnings)
 
 
-def _doubts(pairs: Sequence[_Pair], samples: int) -> Iterator[str]:
+def _stuck(replies: Sequence[Reply]) -> list[str]:
+    """With no eager model, a server that is wrong in the same way every time shows only like this."""
+    warnings = []
+    for reply in replies:
+        if found := _STUCK.search(reply.text):
+            seen = f"Sample {reply.sample} ({reply.manner}) got {_excerpt(reply.text, found.start())}"
+            if found[1] == "!":
+                raise _wrong(f"{seen}, which is what a model gives when its logits are NaN.", _NAN_FIX)
+            warnings.append(f"{seen}, which is stuck on one character.")
+    return warnings[:1]
+
+
+def _doubts(pairs: Sequence[_Pair], samples: int) -> list[str]:
     """Rounding turns a few tokens in a hundred, so it rarely changes most answers early, or nearly all."""
-    if not pairs:
-        return
-    differing = {pair.first.sample for pair in pairs}
-    early = {pair.first.sample for pair in pairs if pair.parts_early}
-    doubt = f"{pairs[0]}. {len(differing)} of {samples} samples differ, and nothing shows a near-tie."
-    if 2 * len(early) >= samples or len(differing) >= samples - 1:
-        raise _wrong(doubt, pairs[0].fix)
-    yield f"{doubt} It may be rounding, which `weights` or a server with logprobs would show."
+    doubts = []
+    for manner in dict.fromkeys(pair.other.manner for pair in pairs):
+        own = [pair for pair in pairs if pair.other.manner == manner]
+        differing = {pair.first.sample for pair in own}
+        cut_short = {pair.first.sample for pair in own if pair.has_a_gap}
+        early = {pair.first.sample for pair in own if pair.parts_early}
+        doubts.append(
+            f"{own[0]}. {len(differing)} of {samples} samples differ, and nothing shows a near-tie."
+        )
+        if 2 * len(early) >= samples or len(differing) >= samples - 1 or len(cut_short) > 1:
+            raise _wrong(doubts[-1], own[0].fix)
+    hint = "It may be rounding, which `weights` or a server with logprobs would show."
+    return [f"{doubt} {hint}" for doubt in doubts[:1]]
 
 
 def _opinions(pair: _Pair, result: Result, expected: Expected) -> Iterator[bool]:
@@ -113,6 +134,7 @@ def _opinions(pair: _Pair, result: Result, expected: Expected) -> Iterator[bool]
 
 def _against_eager(replies: Sequence[Reply], answers: Sequence[Sequence[Step]]) -> str:
     followed = total = 0
+    replies = [reply for reply in replies if reply.manner != "in an earlier scenario"]
     for reply in replies:
         steps = answers[reply.sample]
         if (course := follow(reply.text, steps)).outcome == "wrong":
@@ -127,7 +149,7 @@ def _against_eager(replies: Sequence[Reply], answers: Sequence[Sequence[Step]]) 
         followed, total = followed + course.steps, total + len(steps)
     rest = ", and the rest come from a near-tie on" if followed < total else ""
     count = f"{followed} of {total} tokens are its own"
-    return f"All {len(replies)} answers agree with the eager model: {count}{rest}."
+    return f"Every answer agrees with the eager model: {count}{rest}."
 
 
 def _comparable(text: str) -> str:

@@ -9,6 +9,7 @@ from mlconform.catalog.models import all_models
 from mlconform.errors import StageFailure
 from mlconform.execution.container import Containers
 from mlconform.implementations.job import Cell
+from mlconform.implementations.server import ports
 from mlconform.implementations.server.entry import Entry, missing_modules
 from mlconform.records import Finding
 from mlconform.workloads.registry import WORKLOADS
@@ -22,6 +23,10 @@ def of_the_entry(entry: Entry, containers: Containers) -> Iterator[Finding]:
         yield Finding("error", "dependency", message, _INSTALL.format("server"))
     yield from _key(entry.settings.api_key_env)
     if entry.url:
+        if ports.is_closed_here(entry.url):
+            yield Finding(
+                "error", "network", f"Nothing listens at {entry.url}.", "Start it, or correct `url`."
+            )
         if len(entry.models) > 1:
             message = (
                 f"One server at one `url` stands for {len(entry.models)} models, and cannot be them all."
@@ -57,6 +62,9 @@ def of_a_cell(entry: Entry, cell: Cell) -> Iterator[Finding]:
         yield Finding(
             "error", "bad-config", message, "Name the .gguf file, or convert with convert_hf_to_gguf.py."
         )
+    if model in entry.checkpoints and (reason := entry.why_not_eager(model)).endswith("is not installed"):
+        message = f"The answers will not be compared with the eager model: {reason}."
+        yield Finding("warning", "dependency", message, _INSTALL.format("builtin"))
     idle = [
         *(["--precision"] if options.precision and not entry.sets_precision(model) else []),
         *(["--size"] if options.size and not entry.seeds(model) else []),

@@ -31,10 +31,7 @@ def free_port() -> int:
 
 def open_at(port: int) -> str | None:
     """The loopback address, as a URL spells it, at which something takes connections."""
-    for address, spelling in (("127.0.0.1", "127.0.0.1"), ("::1", "[::1]")):
-        with suppress(OSError), socket.create_connection((address, port), timeout=1):
-            return spelling
-    return None
+    return next((host for host in ("127.0.0.1", "[::1]") if _is_open(host.strip("[]"), port)), None)
 
 
 def listeners(port: int, addresses: set[str]) -> list[Listener]:
@@ -88,16 +85,29 @@ def local_addresses(url: str) -> set[str]:
     return set()
 
 
+def is_closed_here(url: str) -> bool:
+    """Whether it names this host, and nothing takes connections there."""
+    addresses = local_addresses(url)
+    return bool(addresses) and not any(_is_open(address, _port_of(url)) for address in addresses)
+
+
 def behind(url: str) -> Residence:
     """Tells the processes of the server at this address: whichever listens there, and its descendants."""
-    parts, addresses = urlsplit(url), local_addresses(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
+    port, addresses = _port_of(url), local_addresses(url)
     pids = [each.pid for each in listeners(port, addresses)] if addresses else []
     traced = {_eldest(pid, port) for pid in pids if pid and not name_of(pid).startswith(_FORWARDERS)}
-    if not traced:
-        return lambda pid: None
-    # In a container of our own, NVML gives the host's numbers, which name nothing here.
-    return lambda pid: descends_from(pid, traced) if psutil.pid_exists(pid) else None
+    return lambda pid: descends_from(pid, traced) if traced else None
+
+
+def _is_open(address: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((address, port), timeout=5):
+        return True
+    return False
+
+
+def _port_of(url: str) -> int:
+    parts = urlsplit(url)
+    return parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _eldest(pid: int, port: int) -> int:

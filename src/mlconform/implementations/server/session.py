@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -29,6 +29,7 @@ class Session:
     greeting: contract.Greeting
     origin: str  # A sentence for the report.
     capabilities: list[Capability] | None = None
+    first_answers: list[contract.Reply] = field(default_factory=list)  # Of the first scenario that passed.
 
 
 def ask(

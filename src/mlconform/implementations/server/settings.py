@@ -49,6 +49,7 @@ class ServerSettings(ContainerSettings, kw_only=True):
     server_qps: Annotated[float, Meta(gt=0, le=1e6)] | None = None
     request_timeout: _Seconds = 300.0
     eager: bool = True
+    probes: bool = True  # Of its capabilities.
     gpu_use: Literal["checked", "unchecked"] = "checked"
     network: str = "host"  # The client runs on the host, and the server listens on loopback only.
 

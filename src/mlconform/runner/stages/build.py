@@ -9,7 +9,7 @@ from mlconform.runner.work import CellWork
 
 def _run(work: CellWork) -> StageRecord:
     work.release_engine()
-    engine = work.engine = CellEngine(work.record.id, work.impl, work.cell, work.bench)
+    engine = work.engine = CellEngine(work.record.id, work.impl, work.cell, work.bench, work.record.gpu_uuids)
     show = work.bench.progress(f"{work.record.id} build")
     with engine.exclusively(lambda: show("waiting for another cell to build this engine")):
         if (shared := engine.from_this_run()) is None:
