@@ -126,6 +126,8 @@ class Handler(BaseHTTPRequestHandler):
                 "RuntimeError: CUDA error: no kernel image is available for execution on the device",
                 flush=True,
             )
+            if setting("xid"):
+                Path(os.environ["SIMULATED_NVML"], "0/xid").write_text(setting("xid"))
             os._exit(1)
         if self.fault("hangs") or has("always-hangs"):
             time.sleep(3600)
@@ -148,6 +150,9 @@ class Handler(BaseHTTPRequestHandler):
             words[20] = ""
         if self.fault("nan") or (self.fault("goes-wrong") and next(long_requests) in WRONG):
             words[1:] = ["!" if has("nan") else " wrong"] * len(words[1:])
+        if self.fault("unsteady"):
+            place = int(setting("from", 5))
+            words[place:] = [f" u{random.randrange(10**6)}"] * len(words[place:])
         if self.fault("stream-stops") and body.get("stream") and self.size > 900:
             words, finish = words[:20], "stop"
         if self.fault("plural") and body.get("stream") and self.size > 1500:

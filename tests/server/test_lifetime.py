@@ -116,6 +116,15 @@ def test_a_context_without_the_weights_is_no_use_of_the_gpu(conform, gpus, tmp_p
     assert ("600 MiB, which is too little to hold the weights" in cell["reason"]) == (status == "error")
 
 
+@pytest.mark.parametrize(("xid", "status"), [(43, "pass"), (79, "error")])
+def test_a_kernel_that_a_probe_crashes_is_no_fault_of_the_card(conform, gpus, xid, status):
+    gpus("h100")
+
+    cell = conform("-m", "harness", lab=started("gpu", "dies-of-long", f"xid={xid}", context=4096)).cell
+
+    assert (cell["status"], f"Xid {xid}" in cell["reason"]) == (status, status == "error")
+
+
 def test_a_running_server_is_found_on_its_card_and_left_alone(conform, gpus, running):
     cards = gpus("h100", "h100")
     url = running("worker", "names=llama", gpu=cards.uuids[1])

@@ -135,7 +135,7 @@ class _Probes:
 
     async def too_long(self) -> Finding:
         if self._task.too_long is None:
-            return None, "not tried, as the server's context is not known or is very long"
+            return None, "not tried, as the server does not state its context"
         try:
             found = await self._ask(prompt=self._task.too_long, max_tokens=1)
         except Refused as refusal:

@@ -54,7 +54,7 @@ class Asker:
         """Raises `StageFailure` unless the answer is whole and adds up."""
         found = Completion()
         try:
-            if manner == "unstreamed":
+            if manner in ("unstreamed", "when asked again"):
                 found.add(await self.endpoint.post(self.request(sample)))
             else:
                 await self._stream(sample, found, on_first_text)

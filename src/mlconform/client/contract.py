@@ -13,7 +13,13 @@ USER_CONF, LOADGEN_FOLDER = "user.conf", "loadgen"
 KEY_VARIABLE = "MLCONFORM_API_KEY"
 
 Manner = Literal[
-    "in the timed run", "in accuracy mode", "unstreamed", "streamed", "under load", "in an earlier scenario"
+    "in the timed run",
+    "in accuracy mode",
+    "unstreamed",
+    "streamed",
+    "under load",
+    "in an earlier scenario",
+    "when asked again",
 ]
 
 

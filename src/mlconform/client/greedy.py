@@ -45,9 +45,9 @@ def follow(text: str, steps: Sequence[Step]) -> Course:
 def is_near_tie(first: str, second: str, steps: Sequence[Step]) -> bool | None:
     """Whether two texts part at one. `None` if they part where these steps no longer apply."""
     courses = {follow(first, steps), follow(second, steps)}
-    if len(courses) == 1:
-        return None
-    return all(course.outcome != "wrong" for course in courses)
+    if any(course.outcome == "wrong" for course in courses):
+        return False
+    return None if len(courses) == 1 else True
 
 
 def text_of(steps: Sequence[Step]) -> str:

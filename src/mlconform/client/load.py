@@ -105,6 +105,7 @@ async def _ask_in_every_manner(asker: Asker, result: Result) -> None:
     result.replies += await asyncio.gather(*(asker.ask(sample, "under load") for sample in samples))
     for sample in samples:
         if len({reply.text.strip() for reply in result.replies if reply.sample == sample}) > 1:
+            result.replies.append(await asker.ask(sample, "when asked again"))
             result.choices[sample] = await _choices(asker, sample)
 
 

@@ -1,12 +1,12 @@
 """What a cell holds while it runs: its checkout or MLC home, its cards, and a watch on their health."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from mlconform.errors import StageFailure
-from mlconform.hardware.health import HealthWatch, homes
+from mlconform.hardware.health import Fault, HealthWatch, homes
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.leases import LOST_GPU_FIX
 from mlconform.locks import host_lock
@@ -28,6 +28,7 @@ class Reservation:
         self._impl = impl
         self._lease_warnings: list[str] = []
         self._has_resident = False
+        self._faults: list[Fault] = []  # Seen, and not yet laid on a result.
         self.card_at_fault = False
         self.devices: tuple[Device, ...] = ()
         show = bench.progress(record.id)
@@ -75,9 +76,16 @@ class Reservation:
         if self._health.lost:
             raise StageFailure(self._health.lost, category="driver", fix=LOST_GPU_FIX)
 
+    @contextmanager
+    def forgiving_programs(self) -> Iterator[None]:
+        """For a block that may crash a kernel on purpose. A fault of the card itself still counts."""
+        self._faults += self._health.new_faults()
+        yield
+        self._faults += [fault for fault in self._health.new_faults() if fault.blames_card]
+
     def blame_card(self, result: StageRecord) -> bool:
         """Makes the result an error, and says so, if the card cannot be trusted with it."""
-        faults = self._health.new_faults()
+        faults, self._faults = list(dict.fromkeys([*self._faults, *self._health.new_faults()])), []
         messages = [fault.message for fault in faults]
         if not faults or (result.status != "pass" and not any(fault.blames_card for fault in faults)):
             result.notes += messages

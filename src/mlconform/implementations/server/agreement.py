@@ -1,5 +1,6 @@
 """The accuracy stage: greedy output is the same however it is asked for, and is the eager model's."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -66,6 +67,11 @@ def judge(result: Result, expected: Expected) -> Verdict:
     alone = {reply.sample: reply for reply in replies if reply.manner == "unstreamed"}
     if len({reply.text for reply in alone.values()}) == 1:
         raise _wrong(f"All {len(alone)} prompts got one answer: {_excerpt(alone[0].text, 0)}.", _STREAM_FIX)
+    against_eager = (
+        _against_eager(replies, expected.answers)
+        if expected.answers
+        else f"They were not compared with the eager model: {expected.lacking}."
+    )
     near_ties, unexplained = set(), []
     # The plainest difference is the best to show.
     for reply in sorted(replies, key=lambda reply: reply.manner != "streamed"):
@@ -80,16 +86,18 @@ def judge(result: Result, expected: Expected) -> Verdict:
             near_ties.add(reply.sample)
         else:
             unexplained.append(pair)
-    warnings = [*([] if expected.answers else _stuck(replies)), *_doubts(unexplained, len(alone))]
+    is_unsteady = any(r.manner == "when asked again" and r.text != alone[r.sample].text for r in replies)
+    doubts = _doubts(unexplained, len(alone), is_unsteady=is_unsteady)
     same = len(alone.keys() - near_ties - {pair.first.sample for pair in unexplained})
     notes = [
         f"{same} of {len(alone)} greedy answers are the same streamed and unstreamed, alone and under load"
         + (f"; {len(near_ties)} part at a near-tie." if near_ties else "."),
-        _against_eager(replies, expected.answers)
-        if expected.answers
-        else f"They were not compared with the eager model: {expected.lacking}.",
+        against_eager,
     ]
-    return Verdict(notes, warnings)
+    if expected.answers:  # Each of them has been held to it, as far as that goes.
+        return Verdict([*notes, *doubts], [])
+    hint = "It may be rounding, which `weights` or a server with logprobs would show."
+    return Verdict(notes, [*_stuck(replies), *(f"{doubt} {hint}" for doubt in doubts)])
 
 
 def _stuck(replies: Sequence[Reply]) -> list[str]:
@@ -104,8 +112,12 @@ def _stuck(replies: Sequence[Reply]) -> list[str]:
     return warnings[:1]
 
 
-def _doubts(pairs: Sequence[_Pair], samples: int) -> list[str]:
-    """Rounding turns a few tokens in a hundred, so it rarely changes most answers early, or nearly all."""
+def _doubts(pairs: Sequence[_Pair], samples: int, *, is_unsteady: bool) -> list[str]:
+    """Rounding turns a few tokens in a hundred, so it rarely changes most answers early, or nearly all.
+
+    A server that `is_unsteady` gives two texts for the very same request, so less can be asked of it.
+    """
+    too_early, too_many = (0.75 * samples, math.inf) if is_unsteady else (0.5 * samples, samples - 1)
     doubts = []
     for manner in dict.fromkeys(pair.other.manner for pair in pairs):
         own = [pair for pair in pairs if pair.other.manner == manner]
@@ -115,10 +127,9 @@ def _doubts(pairs: Sequence[_Pair], samples: int) -> list[str]:
         doubts.append(
             f"{own[0]}. {len(differing)} of {samples} samples differ, and nothing shows a near-tie."
         )
-        if 2 * len(early) >= samples or len(differing) >= samples - 1 or len(cut_short) > 1:
+        if len(early) >= too_early or len(differing) >= too_many or len(cut_short) > 1:
             raise _wrong(doubts[-1], own[0].fix)
-    hint = "It may be rounding, which `weights` or a server with logprobs would show."
-    return [f"{doubt} {hint}" for doubt in doubts[:1]]
+    return doubts[:1]
 
 
 def _opinions(pair: _Pair, result: Result, expected: Expected) -> Iterator[bool]:

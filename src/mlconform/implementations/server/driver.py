@@ -160,6 +160,9 @@ class Driver:
         given = entry.checkpoints.get(model)
         is_ours = entry.seeds(model) or entry.tells_context or self._settings.context
         assumed = entry.context(model) if is_ours else given and given.positions
+        # GPT-J looks its positions up in a table. A server that does not know its end would crash a kernel.
+        if model == "gptj" and not (entry.tells_context or self._settings.context):
+            assumed = None
         context = greeting.context or (assumed if assumed and assumed <= _LONGEST_CONTEXT_EXCEEDED else 0)
         usual_end = (
             _SEEDED_END_TOKEN

@@ -51,7 +51,9 @@ def _start(work: CellWork, engine: CellEngine, job: Job) -> None:
     engine.lend_to(job)
     with work.on_the_gpu(job):
         work.impl.start(job)
-    work.record.capabilities = list(work.impl.capabilities(job))
+    assert work.reservation
+    with work.reservation.forgiving_programs():
+        work.record.capabilities = list(work.impl.capabilities(job))
 
 
 def _confirm_time(work: CellWork, engine: CellEngine, first: StageRecord) -> StageRecord:
