@@ -110,7 +110,9 @@ class CellRun:
         planned = self.planned
         try:
             pool, count = planned.target.devices, planned.cell.gpu_count
-            self._hold(Reservation(self.record, planned.impl, pool, count, self._bench))
+            impl = planned.impl
+            tenant = impl if impl.keeps_running else None
+            self._hold(Reservation(self.record, impl.exclusive_resource(), pool, count, self._bench, tenant))
         except OutOfTime as reason:
             self._stopped = str(reason)
         except Exception as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlconform.errors import StageFailure
 from mlconform.hardware.health import Fault, HealthWatch, homes
+from mlconform.hardware.processes import nobody
 from mlconform.implementations.protocol import Implementation
 from mlconform.lab.leases import LOST_GPU_FIX
 from mlconform.locks import host_lock
@@ -20,12 +21,21 @@ class OutOfTime(Exception):
 
 class Reservation:
     def __init__(
-        self, record: CellRecord, impl: Implementation[Any], pool: Sequence[Device], count: int, bench: Bench
+        self,
+        record: CellRecord,
+        resource: str | None,
+        pool: Sequence[Device],
+        count: int,
+        bench: Bench,
+        tenant: Implementation[Any] | None = None,
     ) -> None:
-        """Waits for everything. Every cell takes these in the same order, so none can deadlock."""
+        """Waits for everything. Every cell takes these in the same order, so none can deadlock.
+
+        `tenant` keeps running on the cards, and is stopped before they are given back.
+        """
         self._bench = bench
         self._record = record
-        self._impl = impl
+        self._tenant = tenant
         self._lease_warnings: list[str] = []
         self._has_resident = False
         self._faults: list[Fault] = []  # Seen, and not yet laid on a result.
@@ -39,17 +49,16 @@ class Reservation:
                 raise OutOfTime(reason)
 
         with ExitStack() as held:
-            if resource := impl.exclusive_resource():
+            if resource:
                 lock = host_lock(resource)
                 lock.acquire(lambda: waiting_for(resource))
                 held.callback(lock.release)
             if pool:
-                occupied = homes(pool, impl.is_resident) if impl.keeps_running else []
+                is_resident = tenant.is_resident if tenant else nobody
+                occupied = homes(pool, is_resident) if tenant else []
                 self._has_resident = bool(occupied)
                 choice = occupied if len(occupied) >= count else pool
-                lease = bench.leases.acquire(
-                    choice, count, lambda: waiting_for("a free GPU"), impl.is_resident
-                )
+                lease = bench.leases.acquire(choice, count, lambda: waiting_for("a free GPU"), is_resident)
                 held.callback(lease.release)
                 self.devices, self._lease_warnings = lease.devices, lease.warnings
             self._health = HealthWatch(self.devices)
@@ -99,8 +108,8 @@ class Reservation:
 
     def release(self) -> None:
         with self._held:
-            if self._impl.keeps_running:
-                self._impl.stop()
+            if self._tenant:
+                self._tenant.stop()
             # With another process on the card, its memory cannot be told from a leak of ours.
             self._health.finish(check_leaks=not (self._bench.request.options.share_gpu or self._has_resident))
             self.leave()
