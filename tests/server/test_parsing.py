@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mlconform.client.completions import Asker
-from mlconform.client.endpoint import Endpoint
+from mlconform.client.endpoint import Choice, Endpoint, Event
 from mlconform.client.greedy import Step, follow, is_near_tie
+from mlconform.client.logprobs import steps_in
 from mlconform.errors import StageFailure
 
 STEPS = [
@@ -123,3 +124,23 @@ def test_any_other_token_is_wrong_unless_it_is_a_near_tie_of_its_own_step(tokens
 
     assert outcome(tokens[place] + 10_000)[:2] == ("near-tie", place)
     assert outcome(tokens[place - 1] + 10_000)[:2] == ("wrong", place)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"tokens": [" a"], "top_logprobs": [{" a": -0.5, " b": -1.2, " c": -3.0}]},
+        {
+            "content": [
+                {
+                    "token": " a",
+                    "top_logprobs": [
+                        {"token": t, "logprob": p} for t, p in [(" a", -0.5), (" b", -1.2), (" c", -3.0)]
+                    ],
+                }
+            ]
+        },
+    ],
+)
+def test_near_ties_are_read_from_either_layout_of_logprobs(layout):
+    assert steps_in(Event([Choice(" a", "length", layout)])) == [Step(" a", (" b",))]

@@ -13,10 +13,14 @@ ALTERNATIVES = 5  # The most that OpenAI's completions allow.
 _NEAR_TIE = 1.0
 
 
-class _Token(Struct):
+class _Alternative(Struct):
     token: str
     logprob: float | None = None
-    top_logprobs: list["_Token"] = []
+
+
+class _Token(Struct):
+    token: str
+    top_logprobs: list[_Alternative] = []
 
 
 class _Layouts(Struct):
