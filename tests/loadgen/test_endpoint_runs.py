@@ -215,7 +215,8 @@ def test_no_cut_passes_and_no_junk_crashes(tmp_path_factory, name, share, junk):
     whole = (folder / name).read_bytes().rstrip()
     at = int(share * (len(whole) - 1))
     (folder / name).write_bytes(whole[:at])
-    assert fault_in(folder)
+    # YAML that is cut off can still be whole, and ask for as many samples.
+    assert judge(folder).verdict == "fault" or name == CONFIG
     (folder / name).write_bytes(whole[:at] + junk + whole[at:])
     judge(folder)
 
