@@ -28,10 +28,11 @@ class Worker:
         return len(self.queue) > (0 if self.shutting_down else 1)
 
 
-def planned(number, kind):
+def planned(number, kind, sitting):
     return SimpleNamespace(
         id=f"cell{number}",
         settled=None,
+        sitting=(kind, number // sitting) if sitting else None,
         impl=IMPLEMENTATION,
         cell=SimpleNamespace(model=f"model{number % 3}", gpu_count=1, gpu=SimpleNamespace(slug=kind)),
         target=SimpleNamespace(devices=[SimpleNamespace(uuid=kind)]),
@@ -39,9 +40,9 @@ def planned(number, kind):
 
 
 class Bench:
-    def __init__(self, cells, workers):
-        """Each cell is its kind of GPU and how many stages it has."""
-        plan = {f"cell{number}": planned(number, kind) for number, (kind, _) in enumerate(cells)}
+    def __init__(self, cells, workers, sitting=0):
+        """Each cell is its kind of GPU and how many stages it has. Up to `sitting` share a server."""
+        plan = {f"cell{number}": planned(number, kind, sitting) for number, (kind, _) in enumerate(cells)}
         self.tests = [
             (f"cell{number}", stage)
             for number, (_, stages) in enumerate(cells)
@@ -64,10 +65,11 @@ class Bench:
 @given(
     cells=st.lists(st.tuples(st.sampled_from("abc"), st.integers(1, 3)), min_size=1, max_size=20),
     workers=st.integers(1, 5),
+    sitting=st.sampled_from([0, 3]),
     chance=st.randoms(),
 )
-def test_every_cell_runs_once_on_one_worker_and_a_crash_costs_only_its_own(cells, workers, chance):
-    bench = Bench(cells, workers)
+def test_every_cell_runs_once_on_one_worker_and_a_crash_costs_only_its_own(cells, workers, sitting, chance):
+    bench = Bench(cells, workers, sitting)
     ran, crashed = [], set()
     while runnable := [worker for worker in bench.workers if worker.can_run]:
         worker = chance.choice(runnable)
@@ -91,3 +93,8 @@ def test_every_cell_runs_once_on_one_worker_and_a_crash_costs_only_its_own(cells
 def test_each_kind_of_gpu_gets_work_from_the_start():
     bench = Bench([("a", 3)] * 5 + [("b", 3)] * 5, workers=2)
     assert [bench.tests[worker.queue[0]][0] for worker in bench.workers] == ["cell0", "cell5"]
+
+
+def test_the_cells_of_one_server_go_to_one_worker_together():
+    bench = Bench([("a", 1)] * 6, workers=2, sitting=3)
+    assert [worker.queue for worker in bench.workers] == [[0, 1, 2], [3, 4, 5]]
