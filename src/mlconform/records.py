@@ -109,6 +109,14 @@ class Diagnosis(Struct, frozen=True):
     evidence: tuple[Evidence, ...] = ()
 
 
+class Failure(Struct, frozen=True):
+    """A `StageFailure`, as one of our child processes hands it back."""
+
+    category: Category
+    reason: str
+    fix: str
+
+
 class Metric(Struct, frozen=True):
     name: str
     value: float

@@ -13,6 +13,7 @@ from mlconform.client import capabilities, contract, load, readiness
 from mlconform.client.endpoint import Endpoint
 from mlconform.errors import StageFailure
 from mlconform.files import write_atomically
+from mlconform.records import Failure
 
 
 async def _do(endpoint: Endpoint, task: contract.Request, folder: Path) -> contract.Result:
@@ -28,7 +29,7 @@ async def _do(endpoint: Endpoint, task: contract.Request, folder: Path) -> contr
             await endpoint.patiently(load.run(endpoint, task, folder, result), task.patience)
     except StageFailure as failure:
         # Not printed: if the server has died, a broken connection must not pass for the cause.
-        result.failure = contract.Failure(failure.category or "invalid-run", failure.reason, failure.fix)
+        result.failure = Failure(failure.category or "invalid-run", failure.reason, failure.fix)
     return result
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from mlconform.client.greedy import Step
-from mlconform.records import Capability, Category
+from mlconform.records import Capability, Failure
 
 REQUEST_FILE, RESULT_FILE = "request.json", "result.json"
 USER_CONF, LOADGEN_FOLDER = "user.conf", "loadgen"
@@ -76,12 +76,6 @@ class Greeting(Struct, frozen=True, kw_only=True):
     seconds: float  # That its first answer took.
     context: int | None = None
     version: str = ""
-
-
-class Failure(Struct, frozen=True):
-    category: Category
-    reason: str
-    fix: str
 
 
 class Result(Struct, kw_only=True, omit_defaults=True):

@@ -1,6 +1,8 @@
 """The processes that NVML lists on a card."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psutil
@@ -27,6 +29,16 @@ Residence = Callable[[int], bool | None]
 
 def nobody(pid: int) -> bool:
     return False
+
+
+def descends_from(pid: int, ancestors: set[int]) -> bool:
+    with suppress(psutil.Error):
+        return not ancestors.isdisjoint({pid, *(parent.pid for parent in psutil.Process(pid).parents())})
+    return False
+
+
+def is_our_descendant(pid: int) -> bool:
+    return pid != os.getpid() and descends_from(pid, {os.getpid()})
 
 
 class GpuProcess(NamedTuple):

@@ -1,6 +1,5 @@
 """Watches whether the processes of one stage compute on its cards."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -10,7 +9,15 @@ from pathlib import Path
 import psutil
 
 from mlconform.hardware.nvml import GpuLost, handles
-from mlconform.hardware.processes import GpuProcess, MemoryRise, Residence, computing_on, mib_held, nobody
+from mlconform.hardware.processes import (
+    GpuProcess,
+    MemoryRise,
+    Residence,
+    computing_on,
+    is_our_descendant,
+    mib_held,
+    nobody,
+)
 from mlconform.records import Device, Proof
 
 NAME = "gpu"
@@ -162,10 +169,7 @@ class UsageWatch:
             self._stopped.set()
 
     def _is_ours(self, pid: int) -> bool:
-        with suppress(psutil.Error):
-            if any(parent.pid == os.getpid() for parent in psutil.Process(pid).parents()):
-                return True
-        return any(owns(pid) for owns in (*self._owners, self._is_resident))
+        return any(owns(pid) for owns in (is_our_descendant, *self._owners, self._is_resident))
 
 
 def _started_before(pid: int, moment: float) -> bool:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from mlconform.catalog.schema import AnswerFormat
 from mlconform.options import EngineFormat, Precision, Size
-from mlconform.records import Category
+from mlconform.records import Failure as Failure
 
 REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
@@ -16,6 +16,7 @@ LOADGEN_FOLDER = "loadgen"
 INPUTS_FILE, WORKING_FILES = "inputs.json", "working"
 # In a server's engine.
 MODEL_FOLDER, GGUF_FILE, EXPECTED_FILE = "model", "model.gguf", "expected.json"
+SEEDED_END_TOKEN = 2  # In the tokenizer of every seeded language model.
 
 SERVER_READY = "The fork server is listening"
 
@@ -97,12 +98,6 @@ class Inputs(Struct, frozen=True, kw_only=True):
     samples: int  # The data set has at least so many.
     listing: str = ""  # Where a harness of images takes a list of them.
     excerpt: str = ""  # The start of that list, so that a short run does not preprocess them all.
-
-
-class Failure(Struct, frozen=True):
-    category: Category
-    reason: str
-    fix: str
 
 
 class Result(Struct, kw_only=True):

@@ -65,6 +65,13 @@ class Reference:
         return model
 
 
+def widen_language_model(model: Any) -> None:
+    """Has a model of transformers compute in fp32."""
+    model.config._experts_implementation = "eager"  # It works in any precision.
+    for module in model.modules():
+        compute_in(module, torch.float32)
+
+
 def compute_in(module: nn.Module, dtype: torch.dtype) -> None:
     """Widens a layer's weights only while it runs, so the reference fits wherever the engine does."""
     if isinstance(module, nn.Embedding):  # A lookup is exact, and a table may be 10 GB.

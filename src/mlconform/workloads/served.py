@@ -19,7 +19,7 @@ from mlconform.workloads.base import DTYPES
 from mlconform.workloads.decoding import Decoder
 from mlconform.workloads.kits import texts
 from mlconform.workloads.progress import say
-from mlconform.workloads.reference import compute_in
+from mlconform.workloads.reference import widen_language_model
 
 # Attention kernels exist only for the usual sizes of head, and the built-in tiny models' are smaller.
 _TINY = {"hidden_size": 256, "intermediate_size": 512}
@@ -106,9 +106,7 @@ def _load(request: contract.Prepare, folder: Path, device: torch.device) -> Any:
         trust_remote_code=False,
     )
     if not request.recipe.weights:  # The allowance for a checkpoint covers the rounding of both.
-        model.config._experts_implementation = "eager"  # It works in any precision.
-        for module in model.modules():
-            compute_in(module, torch.float32)
+        widen_language_model(model)
     return model
 
 

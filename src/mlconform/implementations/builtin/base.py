@@ -1,7 +1,7 @@
 """What the workloads and the probes share: the `builtin` extra, and the program that needs it."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -47,7 +47,7 @@ class WorkloadProgram(Implementation[NoSettings]):
 
     def check(self, cell: Cell | None) -> Sequence[Finding]:
         needed = dict.fromkeys([*_ALWAYS_NEEDED, *self.libraries(cell)])
-        if not (missing := [_DISTRIBUTIONS[name] for name in needed if not importlib.util.find_spec(name)]):
+        if not (missing := [_DISTRIBUTIONS[name] for name in missing_modules(needed)]):
             return ()
         message = f"The `builtin` extra is not installed: {', '.join(missing)} cannot be found."
         fix = "In a clone of mlconform, with this environment active, run: pip install '.[builtin]'"
@@ -55,6 +55,10 @@ class WorkloadProgram(Implementation[NoSettings]):
 
     def close(self) -> None:
         self.launcher.close()
+
+
+def missing_modules(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not importlib.util.find_spec(name)]
 
 
 def device_kind(cell: Cell) -> Literal["cuda", "cpu"]:

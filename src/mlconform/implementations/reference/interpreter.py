@@ -1,6 +1,5 @@
 """Asks the Python that runs the harnesses what it has, without importing any of it."""
 
-import importlib.util
 import json
 import shlex
 import sys
@@ -14,6 +13,7 @@ from mlconform.errors import StageFailure
 from mlconform.execution.command import Command
 from mlconform.execution.container import Containers
 from mlconform.execution.log import StageLog
+from mlconform.implementations.builtin.base import missing_modules
 from mlconform.implementations.job import describe_exit
 from mlconform.implementations.reference.harnesses import harnesses
 from mlconform.records import Finding
@@ -108,6 +108,6 @@ class Interpreter:
 
 def check_our_modules(modules: Iterable[str]) -> Iterator[Finding]:
     """The build and the comparison run in our own environment, wherever the harness does."""
-    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+    if missing := missing_modules(modules):
         message = f"The `reference` extra is not installed: {', '.join(missing)} cannot be found."
         yield Finding("error", "dependency", message, _INSTALL_EXTRA)

@@ -1,6 +1,5 @@
 """What preflight asks of a `server` entry."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,9 +7,10 @@ from contextlib import suppress
 from mlconform.catalog.models import all_models
 from mlconform.errors import StageFailure
 from mlconform.execution.container import Containers
+from mlconform.implementations.builtin.base import missing_modules
 from mlconform.implementations.job import Cell
 from mlconform.implementations.server import ports
-from mlconform.implementations.server.entry import Entry, missing_modules
+from mlconform.implementations.server.entry import Entry
 from mlconform.records import Finding
 from mlconform.workloads.registry import WORKLOADS
 
@@ -18,10 +18,10 @@ _INSTALL = "In a clone of mlconform, with this environment active, run: pip inst
 
 
 def of_the_entry(entry: Entry, containers: Containers) -> Iterator[Finding]:
-    if missing := list(missing_modules(("aiohttp", "mlperf_loadgen"))):
+    if missing := missing_modules(("aiohttp", "mlperf_loadgen")):
         message = f"The `server` extra is not installed: {', '.join(missing)} cannot be found."
         yield Finding("error", "dependency", message, _INSTALL.format("server"))
-    yield from _key(entry.settings.api_key_env)
+    yield from _key(entry.settings.api_key_env, entry.api_key)
     if entry.url:
         if ports.is_closed_here(entry.url):
             yield Finding(
@@ -43,7 +43,7 @@ def of_the_entry(entry: Entry, containers: Containers) -> Iterator[Finding]:
         fix = f"To get it, {entry.preset.install}. Or name it with `executable` in the lab file."
         if "/" not in (name := entry.executable()) and not shutil.which(name):
             yield Finding("error", "dependency", f"{name} is not on PATH.", fix)
-        elif entry.is_in_our_environment and (missing := list(missing_modules(tuple(entry.preset.modules)))):
+        elif entry.is_in_our_environment and (missing := missing_modules(entry.preset.modules)):
             yield Finding("error", "dependency", f"{name} cannot serve without {', '.join(missing)}.", fix)
 
 
@@ -52,7 +52,7 @@ def of_a_cell(entry: Entry, cell: Cell) -> Iterator[Finding]:
     if entry.seeds(model):
         if model not in WORKLOADS:  # Reached with --force.
             yield Finding("error", "missing-artifact", f"{model} cannot be seeded.", "Give it --weights.")
-        if missing := list(missing_modules(entry.modules_to_seed())):
+        if missing := missing_modules(entry.modules_to_seed()):
             message = f"Seeding a model takes the `builtin` extra, and {', '.join(missing)} cannot be found."
             yield Finding(
                 "error", "dependency", message, f"Give it `weights`. Or: {_INSTALL.format('builtin')}"
@@ -81,10 +81,9 @@ def of_a_cell(entry: Entry, cell: Cell) -> Iterator[Finding]:
         )
 
 
-def _key(variable: str | None) -> Iterator[Finding]:
+def _key(variable: str | None, key: str) -> Iterator[Finding]:
     if variable is None:
         return
-    key = os.environ.get(variable, "").strip()
     if not (key and key.isascii() and key.isprintable()):
         # What is no variable's usual name may be the key itself.
         name = variable if variable.isupper() else "The variable"

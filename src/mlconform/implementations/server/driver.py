@@ -22,8 +22,8 @@ from mlconform.implementations.server.process import ServerProcess
 from mlconform.implementations.server.session import Session, ask
 from mlconform.records import Capability
 from mlconform.redaction import printable
+from mlconform.workloads.contract import SEEDED_END_TOKEN
 
-_SEEDED_END_TOKEN = 2
 _LONGEST_CONTEXT_EXCEEDED = 16384  # A server that takes the prompt would compute it all.
 _SHORTEST_PROBE_SECONDS, _PROBE_OVER_FIRST_ANSWER = 15.0, 20
 _SHARE_OF_STAGE_TO_LOAD = 0.8  # The deadline itself would not say what the server answers.
@@ -60,7 +60,7 @@ class Driver:
                 name_is_certain=is_certain,
                 seconds_to_load=left if self._process else min(left, patience),
             )
-            greeting = ask(job, task, folder, self._process, self._settings.api_key_env).greeting
+            greeting = ask(job, task, folder, self._process, self._entry.api_key).greeting
             assert greeting
             origin = f"The server at {url} serves {printable(greeting.model)}."
             if self._process:
@@ -72,21 +72,12 @@ class Driver:
 
     def capabilities(self, job: Job) -> Sequence[Capability]:
         session = self.ready(job)
-        if (found := session.capabilities) is None:
+        if session.capabilities is None:
             # Unwatched, since a probe may end the server and is to fail nothing.
-            result = ask(job, self._survey(job, session), "capabilities", None, self._settings.api_key_env)
-            if result.fatal_probe:
-                if self._process:
-                    self._process.copy_output(job)
-                job.warnings.append(f"The server did not survive the probe of {result.fatal_probe}.")
-                self.stop()
-            try:
-                found = self.ready(job, "start-again").capabilities = result.capabilities
-            except StageFailure as failure:
-                failure.reason = f"{job.warnings[-1]} {failure.reason}"
-                failure.fix = "Start it again, and leave out the probes with probes = false."
-                raise
-        return found
+            result = ask(job, self._survey(job, session), "capabilities", None, self._entry.api_key)
+            session = self._start_again(job, result.fatal_probe) if result.fatal_probe else self.ready(job)
+            session.capabilities = result.capabilities
+        return session.capabilities
 
     def run_loadgen(self, job: Job, samples: int, *, accuracy: bool) -> Path:
         session, model = self.ready(job), job.cell.model
@@ -105,7 +96,7 @@ class Driver:
             accuracy=accuracy,
             earlier=[*self._timed_in(job), *session.first_answers] if accuracy else [],
         )
-        replies = ask(job, task, "", self._process, self._settings.api_key_env).replies
+        replies = ask(job, task, "", self._process, self._entry.api_key).replies
         new = [reply for reply in replies if reply not in task.earlier]
         lengths.review(job, new, task.prompts, session.greeting, seeded=self._entry.seeds(model))
         if not accuracy:
@@ -141,6 +132,18 @@ class Driver:
         if process:
             process.stop()
 
+    def _start_again(self, job: Job, fatal_probe: str) -> Session:
+        if self._process:
+            self._process.copy_output(job)
+        job.warnings.append(cause := f"The server did not survive the probe of {fatal_probe}.")
+        self.stop()
+        try:
+            return self.ready(job, "start-again")
+        except StageFailure as failure:
+            failure.reason = f"{cause} {failure.reason}"
+            failure.fix = "Start it again, and leave out the probes with probes = false."
+            raise
+
     def _launch(self, job: Job, weights: Path | None) -> tuple[str, Path | None]:
         """Its URL, and the path at which it sees its weights."""
         entry, port = self._entry, ports.free_port()
@@ -165,7 +168,7 @@ class Driver:
             assumed = None
         context = greeting.context or (assumed if assumed and assumed <= _LONGEST_CONTEXT_EXCEEDED else 0)
         usual_end = (
-            _SEEDED_END_TOKEN
+            SEEDED_END_TOKEN
             if entry.seeds(model)
             else next(iter(all_models()[model].answers.end_tokens), None)
         )

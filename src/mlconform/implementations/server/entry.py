@@ -1,10 +1,8 @@
 """What a `server` entry means for each cell: its weights, its lengths, its command and its gates."""
 
-import importlib.util
 import os
 import shutil
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +12,7 @@ from mlconform.catalog.memory import capacity_gib, show_gib
 from mlconform.catalog.models import all_models, find_model
 from mlconform.errors import InputError
 from mlconform.files import GIB
+from mlconform.implementations.builtin.base import missing_modules
 from mlconform.implementations.builtin.models import engine_gib
 from mlconform.implementations.job import Cell
 from mlconform.implementations.placeholders import used_in
@@ -54,6 +53,10 @@ class Entry:
         self.checkpoints = {name: Checkpoint(path) for name, path in paths.items()}
         if settings.context and settings.context < settings.max_tokens + _SPARE_TOKENS + _SHORTEST_PROMPT:
             raise InputError("`context` leaves no room for a prompt beside `max_tokens`. Raise it.")
+
+    @property
+    def api_key(self) -> str:
+        return os.environ.get(self.settings.api_key_env or "", "").strip()
 
     @property
     def tells_context(self) -> bool:
@@ -106,7 +109,7 @@ class Entry:
             return ""
         if model not in self.checkpoints:
             return "the entry names no `weights`"
-        lacking = list(missing_modules(_EAGER_MODULES))
+        lacking = missing_modules(_EAGER_MODULES)
         return self.checkpoints[model].why_not_eager or (f"{lacking[0]} is not installed" if lacking else "")
 
     def modules_to_seed(self) -> tuple[str, ...]:
@@ -207,7 +210,3 @@ class Entry:
         if self.settings.arguments:  # They may quantize the weights, or keep some on the host.
             return Prediction("untested", f"may need {reason}", counts[-1])
         return Prediction("unsupported", f"needs {reason}", counts[-1])
-
-
-def missing_modules(names: tuple[str, ...]) -> Iterator[str]:
-    return (name for name in names if not importlib.util.find_spec(name))

@@ -1,6 +1,5 @@
 """The `server` kind."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -48,8 +47,8 @@ class Server(Implementation[ServerSettings]):
     def __init__(self, name: str, settings: ServerSettings, options: RunOptions, folder: Path) -> None:
         super().__init__(name, settings, options, folder)
         remember_secrets(settings.env)
-        remember_secrets({contract.KEY_VARIABLE: os.environ.get(settings.api_key_env or "", "").strip()})
         self._entry = Entry(settings, options, folder)
+        remember_secrets({contract.KEY_VARIABLE: self._entry.api_key})
         self._containers = Containers(settings, folder)
         self._launcher = Launcher()
         self._driver = Driver(self._entry, self._containers)

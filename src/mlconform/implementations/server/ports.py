@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from mlconform.hardware.processes import Residence
+from mlconform.hardware.processes import Residence, descends_from
 
 # They only pass connections on, so the server may be any process. Linux keeps 15 characters of a name.
 _FORWARDERS = (
@@ -65,12 +65,6 @@ def hides_its_files(is_chosen: Callable[[int], bool]) -> bool:
             return True
         except psutil.Error:
             continue
-    return False
-
-
-def descends_from(pid: int, ancestors: set[int]) -> bool:
-    with suppress(psutil.Error):
-        return not ancestors.isdisjoint({pid, *(parent.pid for parent in psutil.Process(pid).parents())})
     return False
 
 

@@ -8,6 +8,7 @@ from mlconform.errors import StageFailure
 from mlconform.execution.command import Command, Detached, Executor
 from mlconform.execution.log import StageLog
 from mlconform.files import MIB
+from mlconform.hardware.processes import is_our_descendant
 from mlconform.implementations.job import Job, describe_exit
 from mlconform.implementations.server import ports
 
@@ -83,7 +84,7 @@ class ServerProcess:
     def _owns(self, pid: int) -> bool:
         if isinstance(self._process, Detached):
             return self._process.owns(pid)
-        return pid != os.getpid() and ports.descends_from(pid, {os.getpid()})
+        return is_our_descendant(pid)
 
     def _close_log(self) -> None:
         self._log.close()

@@ -1,6 +1,5 @@
 """Runs our client against one server, and keeps watch on the server meanwhile."""
 
-import os
 import sys
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ from mlconform.files import encode_json
 from mlconform.implementations.builtin.launcher import search_path
 from mlconform.implementations.job import Job, describe_exit
 from mlconform.implementations.server.process import ServerProcess
-from mlconform.records import Capability
+from mlconform.records import Capability, Failure
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_DIE = 1.0  # Its connections break a moment before its status is known.
@@ -33,12 +32,12 @@ class Session:
 
 
 def ask(
-    job: Job, task: contract.Request, folder: str, server: ServerProcess | None, key_variable: str | None
+    job: Job, task: contract.Request, folder: str, server: ServerProcess | None, key: str
 ) -> contract.Result:
     """`folder` is in the job's. Raises `StageFailure` for what the client finds, and if `server` dies."""
     (place := job.work_dir / folder).mkdir(exist_ok=True)
     (place / contract.REQUEST_FILE).write_bytes(encode_json(task))
-    variables = {contract.KEY_VARIABLE: os.environ.get(key_variable or "", "").strip(), **search_path()}
+    variables = {contract.KEY_VARIABLE: key, **search_path()}
     # Not in the user's folder, which `-m` would put first on the import path.
     command = Command([sys.executable, "-m", "mlconform.client", str(place.absolute())], place, variables)
     when = "while starting" if isinstance(task, contract.Await) else "while serving"
@@ -57,7 +56,7 @@ def ask(
     return result
 
 
-def _explained(failure: contract.Failure, job: Job) -> StageFailure:
+def _explained(failure: Failure, job: Job) -> StageFailure:
     from mlconform.diagnosis import explain  # A run that passes never needs the signatures.
 
     job.log.feed(f"{failure.reason}\n".encode(errors="replace"), job.work_dir)

@@ -22,7 +22,7 @@ from mlconform.workloads.kits.base import (
     write_pickle,
     wrong,
 )
-from mlconform.workloads.reference import compute_in
+from mlconform.workloads.reference import widen_language_model
 
 _SEEDED_ANSWER_TOKENS = 32
 # A seeded model never ends by itself, and a harness would go on for up to 1,024 tokens.
@@ -80,9 +80,7 @@ class LanguageKit(Kit):
     def judge(self, model: Path, answers: Sequence[Answered], harness_dir: Path) -> str:
         """One pass over the prompt and the harness's own tokens, so that a near-tie parts no ways."""
         eager, tokenizer = self._load(model), self.tokenizer(model)
-        eager.config._experts_implementation = "eager"  # It works in any precision.
-        for module in eager.modules():
-            compute_in(module, torch.float32)
+        widen_language_model(eager)
         end = torch.tensor(eager.generation_config.eos_token_id, device=self.device).flatten()
         is_forced = list(eager.generation_config.exponential_decay_length_penalty or ()) == _FORCED_ENDING
         lengths = (_SEEDED_ANSWER_TOKENS,) * 2 if is_forced else (self.fewest_tokens, self.most_tokens)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from tokenizers import ByteLevelBPETokenizer
 
-END_TOKEN = 2
+from mlconform.workloads.contract import SEEDED_END_TOKEN
+
+END_TOKEN = SEEDED_END_TOKEN
 SPECIAL_TOKENS = ("<unk>", "<s>", "</s>")
 CHAT_TEMPLATE = "{% for message in messages %}{{ message['content'] }}{% endfor %}"
 
