@@ -35,6 +35,7 @@ Category = Literal[
     "unknown",
     "none",
 ]
+Confidence = Literal["certain", "guess"]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -43,6 +44,10 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 FAILED: frozenset[Status] = frozenset({"fail", "error", "known-fail"})
 
+# Leads the reason of a failure whose category is a guess.
+GUESS = "A guess: "
+# Leads the part of a reason that is the tool's own message.
+QUOTING = "The log says: "
 # What a GPU probe's cell has in place of a LoadGen scenario.
 PROBE_SCENARIO = "Probe"
 # Among an implementation's versions: a checksum of its table in the lab file.
@@ -107,6 +112,16 @@ class Diagnosis(Struct, frozen=True):
     cause: str
     fix: str = ""
     evidence: tuple[Evidence, ...] = ()
+    confidence: Confidence = "certain"
+
+
+class Circumstances(Struct, frozen=True, kw_only=True):
+    """What the suite knows of a failed stage, beside its log."""
+
+    stage: str = ""
+    gpu: Gpu | None = None
+    warnings: tuple[Finding, ...] = ()  # Preflight's.
+    host_ran_out: bool = False  # The kernel ended some process for lack of RAM during the stage.
 
 
 class Failure(Struct, frozen=True):
@@ -200,6 +215,7 @@ class StageRecord(Struct, kw_only=True, omit_defaults=True):
     shared_with: str = ""  # The id of the cell of this run whose build this one uses, or failed with.
     proofs: list[Proof] = []
     measured: int = 1  # A slow build may be made again, and `seconds` is then the shorter time.
+    confidence: Confidence | None = None  # Of a failure's category.
 
 
 class Attempt(Struct, kw_only=True):
@@ -248,6 +264,7 @@ class CellRecord(Struct, kw_only=True):
     remeasured: list[LoadgenVerdict] = []  # Further runs, made to confirm its speed.
     answers: AnswerDigest | None = None
     capabilities: list[Capability] = []
+    confidence: Confidence | None = None  # Of a failure's category. A guess has not decided the status.
 
 
 class HostRecord(Struct, kw_only=True):

@@ -14,7 +14,7 @@ def test_json_from_a_compressed_file(mlconform, tmp_path):
     (tmp_path / "run.log.gz").write_bytes(gzip.compress(LOG.encode()))
     result = mlconform("explain", "run.log.gz", "--json")
     assert result.ret == 0
-    assert set(result.json) == {"category", "cause", "fix", "evidence"}
+    assert set(result.json) == {"category", "cause", "fix", "evidence", "confidence"}
     assert result.json["category"] == "gpu-memory"
     assert result.json["evidence"] == [{"line": 4, "text": OUT_OF_MEMORY}, {"line": 5, "text": MAKE_FAILED}]
 

@@ -186,3 +186,24 @@ def test_the_lab_files_signatures_fill_in_cells(failed_cell, write):
     write("ours.toml", FILER)
     cell = failed_cell(f"echo '{STALE}'; false", lab='signatures = ["ours.toml"]\n')
     check(cell, "error", "network", "The filer dropped /nfs/models.", "Remount it.")
+
+
+@pytest.mark.parametrize(
+    ("words", "category", "confidence"), [("", "unknown", "certain"), (" in fp16", "bad-config", "guess")]
+)
+def test_a_guess_does_not_choose_the_status(failed_cell, words, category, confidence):
+    cell = failed_cell(f"echo 'RuntimeError: kernel produced invalid values{words}'; false")
+    assert (cell["status"], cell["category"], cell["confidence"]) == ("fail", category, confidence)
+    assert cell["reason"].startswith("A guess: ") == (confidence == "guess")
+
+
+@pytest.mark.parametrize(
+    ("entry", "status"),
+    [('category = "bad-config"', "fail"), ('category = "unknown"', "known-fail"), ("", "known-fail")],
+)
+def test_a_guess_neither_matches_a_known_failure_nor_spoils_a_match(conform, entry, status):
+    script = "echo 'RuntimeError: kernel produced invalid values in fp16'; exit 1"
+    command = json.dumps(["sh", "-c", script, "{user_conf}", "{log_dir}"])
+    lab = f'[impl.it]\nkind = "command"\nmodels = ["gptj"]\nscenarios = ["Offline"]\nrun = {command}\n'
+    result = conform("--gpu=cpu", lab=f'{lab}[[known_failure]]\nreason = "seen before"\n{entry}\n')
+    assert (result.cell["status"], result.ret) == (status, int(status == "fail"))

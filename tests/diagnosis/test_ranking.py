@@ -33,7 +33,7 @@ def test_a_log_that_only_warns_is_no_alarm_but_the_warning_is_shown():
 
 def test_an_unknown_exception_is_quoted_with_its_place():
     found = diagnose(progress(3), traceback(ODD, "/work/sut.py"), MAKE_FAILED)
-    assert f"{ODD} (in /work/sut.py, line 12)" in found.cause
+    assert f'"{ODD}" (in /work/sut.py, line 12: `main()`)' in found.cause
     assert [(evidence.line, evidence.text) for evidence in found.evidence] == [(7, ODD), (8, MAKE_FAILED)]
 
 

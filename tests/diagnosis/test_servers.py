@@ -148,9 +148,9 @@ DEATHS = [
     (llama_cpp, "gguf_init_from_file_ptr: failed to read key-value pairs", "corrupt-artifact", "cut off"),
     (llama_cpp, "llama_model_load: tensor 'a' data is not within the file bounds, model is corrupted or incomplete", "corrupt-artifact", "cut off"),
 
-    (bare, "vllm: error: unrecognized arguments: --frob", "bad-config", "command line: unrecognized arguments: --frob"),
-    (bare, "Error: No such option '--frob'.", "bad-config", "command line: No such option"),
-    (bare, "error: invalid argument: --frob", "bad-config", "command line: invalid argument: --frob"),
+    (bare, "vllm: error: unrecognized arguments: --frob", "bad-config", "unrecognized arguments: --frob"),
+    (bare, "Error: No such option '--frob'.", "bad-config", "No such option"),
+    (bare, "error: invalid argument: --frob", "bad-config", "invalid argument: --frob"),
     (bare, 'error while handling argument "-ctk": Unsupported cache type: q9', "bad-config", "command line"),
     (trtllm, "ValueError: LLM got invalid argument: frob", "bad-config", "command line"),
     (bare, llama("E srv start: couldn't bind HTTP server socket, hostname: 127.0.0.1, port: 8080"), "bad-config", "port"),

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlconform.diagnosis import troubleshooting
-from mlconform.diagnosis.analysis import built_in_matcher, find_root, follow
+from mlconform.diagnosis.analysis import built_in_matcher, follow
 from mlconform.diagnosis.lines import Line
 from mlconform.diagnosis.loading import built_in_signatures, check_signature
+from mlconform.diagnosis.ranking import find_root
 from mlconform.diagnosis.signature import HEALTHY_RANKS, cues_of
 from mlconform.records import CATEGORIES
 from tests.diagnosis.logs import MAKE_FAILED, VALID, diagnose
@@ -33,9 +34,9 @@ def test_passes_the_checks_that_a_lab_signature_must(signature):
 @each(FAILURES)
 def test_wins_its_own_example_against_all_the_others(signature):
     example = io.BufferedReader(io.BytesIO(signature.rule.example.encode()))
-    story, end = follow(example, "example", built_in_matcher())
-    root = find_root(story, end, built_in_matcher(), known_to_have_failed=True)
-    assert root.explained_by.name == signature.name
+    story, end = follow(example, "example", built_in_matcher(), None)
+    root = find_root(story, end, built_in_matcher(), has_failed=True)
+    assert root.known_by.signature.name == signature.name
 
 
 @each([signature for signature in FAILURES if signature.category != "unknown"])
@@ -53,7 +54,7 @@ def test_is_no_alarm_once_the_run_has_succeeded(signature):
 
 @each(HEALTHY)
 def test_a_healthy_example_goes_to_its_own_signature(signature):
-    line = Line(1, 0, signature.rule.example.encode())
+    *_, line = Line(0, 0, b"", after=f"\n{signature.rule.example}".encode()).later()
     assert built_in_matcher().match(line).signature.name == signature.name
     assert diagnose(signature.rule.example).category == "none"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.diagnosis import explain, explain_stream
 from mlconform.errors import InputError
-from mlconform.records import Diagnosis
+from mlconform.records import GUESS, Diagnosis
 
 _LABEL_WIDTH = 10
 _NARROWEST, _WIDEST = 40, 110
@@ -66,6 +66,10 @@ def _standard_input() -> io.BufferedReader:
     return sys.stdin.buffer
 
 
+def _is_guess(diagnosis: Diagnosis) -> bool:
+    return diagnosis.confidence == "guess" and diagnosis.category not in ("none", "unknown")
+
+
 def _render(diagnosis: Diagnosis) -> str:
     width = max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST))
     rows = [
@@ -79,7 +83,7 @@ def _render(diagnosis: Diagnosis) -> str:
         )
         for label, text in (
             ("Category:", diagnosis.category),
-            ("Cause:", diagnosis.cause),
+            ("Cause:", GUESS * _is_guess(diagnosis) + diagnosis.cause),
             ("Fix:", diagnosis.fix),
         )
         if text

@@ -1,7 +1,8 @@
 """Names the root cause in a log.
 
-`reader` streams the bytes, `prefilter` picks the lines worth reading, `matching` tries the signatures on
-them, `ranking` decides which match is the root cause, and `wording` says it.
+`reader` streams the bytes, `prefilter` picks the lines worth reading, and `matching` tries the signatures on
+them. `story` keeps the errors that were not survived, `ranking` picks the root cause by their structure
+(`tracebacks`, `messages`), and `wording` says it.
 """
 
 from mlconform.diagnosis.analysis import explain, explain_stream

@@ -6,14 +6,16 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from mlconform.diagnosis.ending import last_complaint
+from msgspec.structs import replace as amend
+
+from mlconform.diagnosis import survival, tracebacks, wording
 from mlconform.diagnosis.lines import Line, end_of, lines_at
 from mlconform.diagnosis.loading import built_in_signatures, load_signature_files
 from mlconform.diagnosis.matching import Hit, Matcher
 from mlconform.diagnosis.prefilter import Prefilter
-from mlconform.diagnosis.ranking import Story
-from mlconform.diagnosis.reader import read_blocks
-from mlconform.diagnosis.wording import diagnose, evidence_of, last_lines
+from mlconform.diagnosis.ranking import Root, find_root
+from mlconform.diagnosis.reader import Block, read_blocks
+from mlconform.diagnosis.story import Story
 from mlconform.errors import InputError
 from mlconform.records import Diagnosis
 
@@ -50,45 +52,48 @@ def explain_stream(
     extra_signatures: Sequence[Path] = (),
     exit_status: int | None = None,
 ) -> Diagnosis:
-    matcher = _matcher(extra_signatures)
-    story, end = follow(stream, name, matcher)
-    if exit_status:
-        story.add(_hit_for_status(exit_status, end))
-    if root := find_root(story, end, matcher, known_to_have_failed=bool(exit_status)):
-        return diagnose(root, story.after(root))
-    if story.success:
-        return Diagnosis("none", "No failure: the log reports success.", "", evidence_of(story.success))
-    if _is_binary(end.before):
-        return Diagnosis("unknown", "This is not a text log, and no known error is in it.", _CAPTURE)
-    if not last_lines(end):
-        return Diagnosis("unknown", "The log is empty, so it shows neither success nor failure.", _CAPTURE)
-    warning = story.root(known_to_have_failed=True)
-    if warning and warning.doubtful and warning.rank == "cause":
-        cause = f"{_NO_FAILURE} If the run did fail, start from this warning. {diagnose(warning, []).cause}"
-        return Diagnosis("none", cause, "", evidence_of(warning))
-    return Diagnosis("none", _NO_FAILURE)
+    matcher = matcher_with(extra_signatures)
+    story, end = follow(stream, name, matcher, exit_status)
+    root = find_root(story, end, matcher, has_failed=bool(exit_status))
+    # A harness exits with 0 after a bad verdict.
+    if root and (exit_status != 0 or root.error.is_lasting):
+        found = wording.diagnose(root)
+    elif root:
+        found = _no_failure("The command exited with status 0. If it failed all the same, start here.", root)
+    else:
+        found = _healthy(story, end, matcher)
+    if found.category == "none" and exit_status == 0:
+        found = amend(found, confidence="guess" if root else "certain")
+    if story.earlier_run and found.category in ("none", "unknown"):
+        earlier = find_root(story.earlier_run, end, matcher, has_failed=True)
+        if earlier and earlier.error.line.raw:
+            note = f"An earlier run in this log had an error, at line {earlier.error.line.number}."
+            note += f" {wording.diagnose(earlier).cause}" * (found.category == "unknown" and _is_silent(root))
+            found = amend(found, cause=f"{found.cause} {note}")
+    return found
 
 
-def follow(stream: io.BufferedReader, name: str, matcher: Matcher) -> tuple[Story, Line]:
-    """What happened in the log, and its end."""
-    story, prefilter = Story(), Prefilter(matcher.index)
+def follow(
+    stream: io.BufferedReader, name: str, matcher: Matcher, exit_status: int | None, *, one_run: bool = False
+) -> tuple[Story, Line]:
+    """What happened in the log's last run, and the log's end."""
+    story, prefilter = Story(opening=None), Prefilter(matcher.index)
     for block in read_blocks(stream, name):
+        if block.offset == 0 and not one_run:
+            story.opening = _opening(block, matcher)
         positions, sampled = prefilter.positions(block)
+        positions = sorted({*positions, *tracebacks.exception_positions(block.data, positions)})
+        unread = block.start
         for line in lines_at(block, positions, sampled=sampled):
             if hit := matcher.match(line):
-                story.add(hit)
-    return story, end_of(block)
-
-
-def find_root(story: Story, end: Line, matcher: Matcher, *, known_to_have_failed: bool) -> Hit | None:
-    """The log's last lines get a closer look where no failure was found, or no word of its kind."""
-    root = story.root(known_to_have_failed=known_to_have_failed)
-    if root is None:
-        return None if story.ended_well else last_complaint(end, matcher)
-    if root.explained_by.category == "unknown" and root.rank in ("wrapper", "complaint"):
-        closing = last_complaint(end, matcher)
-        return closing if closing and closing.explained_by.category != "unknown" else root
-    return root
+                _distrust_opening(story, block, unread, line.offset - block.offset)
+                story, unread = story.add(hit), line.offset - block.offset
+        _distrust_opening(story, block, unread, block.end)
+    end = end_of(block)
+    if exit_status:
+        story.opening = None
+        story.add(_hit_for_status(exit_status, end))
+    return story, end
 
 
 @cache
@@ -96,10 +101,54 @@ def built_in_matcher() -> Matcher:
     return Matcher(built_in_signatures())
 
 
-def _matcher(extra_signatures: Sequence[Path]) -> Matcher:
+def matcher_with(extra_signatures: Sequence[Path]) -> Matcher:
     if not extra_signatures:
         return built_in_matcher()
     return Matcher([*load_signature_files(extra_signatures), *built_in_signatures()])
+
+
+def _opening(block: Block, matcher: Matcher) -> str:
+    first = next(Line(0, 0, b"", after=b"\n" + block.data[:400]).later(), None)
+    if first is None or first.level not in ("info", "unmarked") or matcher.match(first):
+        return ""
+    words = survival.without_time(first.message)
+    return words if any(map(str.isalpha, words)) else ""
+
+
+def _distrust_opening(story: Story, block: Block, start: int, end: int) -> None:
+    """First words that come again before any error are the log's refrain, and not the start of a run."""
+    if story.opening and story.is_empty and not story.earlier_run:
+        start = max(start, block.data.find(b"\n") if block.offset == 0 else 0)
+        if block.data.find(story.opening.encode(), start, end) >= 0:
+            story.opening = ""
+
+
+def _is_silent(root: Root | None) -> bool:
+    return root is None or root.error.is_bare
+
+
+def _healthy(story: Story, end: Line, matcher: Matcher) -> Diagnosis:
+    if story.success:
+        return Diagnosis(
+            "none", "No failure: the log reports success.", "", wording.evidence_of(story.success)
+        )
+    if _is_binary(end.before):
+        return Diagnosis(
+            "unknown", "This is not a text log, and no known error is in it.", _CAPTURE, (), "guess"
+        )
+    if not wording.last_lines(end):
+        cause = "The log is empty, so it shows neither success nor failure."
+        return Diagnosis("unknown", cause, _CAPTURE, (), "guess")
+    for hit in story.hits:
+        if hit.fate == "warning" and hit.rank == "cause":
+            root = Root(hit, hit, False)
+            return _no_failure(f"{_NO_FAILURE} If the run did fail, start from this warning.", root)
+    return Diagnosis("none", _NO_FAILURE, confidence="guess")
+
+
+def _no_failure(why: str, root: Root) -> Diagnosis:
+    found = wording.diagnose(root)
+    return Diagnosis("none", f"{why} {found.cause}", "", found.evidence[:1], "guess")
 
 
 def _hit_for_status(status: int, end: Line) -> Hit:

@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Literal
 
 from mlconform.diagnosis.reader import Block
@@ -14,11 +15,12 @@ Level = Literal["error", "warning", "info", "unmarked"]
 OUR_NOTE = "[mlconform] "
 _OUR_NOTES = re.compile(rb"^\[mlconform\] .*", re.M)
 REACH_BYTES = 1200  # How much of a line is read on either side of a cue.
-BEFORE_BYTES = 8192
-AFTER_BYTES = 2048
+BEFORE_BYTES = 24 * 1024  # Enough for a deep traceback.
+AFTER_BYTES = 4096
+_CONTEXT_BYTES = 8192
 
 # A line that is this long, or is the whole log, may be many lines whose breaks were lost in pasting.
-_RUN_ON_BYTES = 500
+_RUN_ON_BYTES = 1000
 _LOST_BREAK = re.compile(
     rb"""\\n
       | [ \t] (?=\d{4}-\d\d-\d\d[T\ ]\d\d:)                            # A timestamp.
@@ -44,7 +46,7 @@ _PREFIX = re.compile(
       | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d\ \S+\ [\w.-]+(?:\[\d+\])?:   # syslog
       | [A-Z][a-z]{2}\ [ \d]\d\ \d\d:\d\d:\d\d(?=\s)
       | \d{4}/\d\d/\d\d\ \d\d:\d\d:\d\d(?=\s)                           # Go
-      | \d+\.\d\d\.\d{3}\.\d{3}(?=\ W\ )                                # llama.cpp, before a warning's W
+      | \d+\.\d\d\.\d{3}\.\d{3}(?=\ [IWE]\ )                            # llama.cpp
       | \[\d{1,2}\](?=\ [^ \d]) | std(?:out|err):(?=\s) | \[(?:mpiexec|proxy[:\d]*)@\S+\]
       | \#\d+(?=\s) | \d+\.\d+(?=\s)                                    # BuildKit
       | [\w.-]{1,60}[-_][\d.]+\s+\|(?=\s)                               # Compose
@@ -56,7 +58,7 @@ _PREFIX = re.compile(
     re.X,
 )
 _LEVEL = re.compile(
-    r"""(?P<error> \[[EF][\]:] | \b(?:ERROR|FATAL|CRITICAL)\b | ^[EF]\d{4}\  | ^E:\  | level=(?:error|fatal)
+    r"""(?P<error> \[[EF][\]:] | \b(?:ERROR|FATAL|CRITICAL)\b | ^[EF]\d{4}\  | ^E:?\  | level=(?:error|fatal)
             | \b[Ee]rror[:\]] | :\ [EF]\  | \b[Ff]atal: | \wError: | Exception:
             | ^(?:ERRO|FATA)\[ | \[(?:FAIL|E\d{3,4}\ ) | ^(?:error|critical)\ {2,}\w | \bError\ Code\ \d+:
             | NCCL\ WARN\ (?:\[[\w ]+\]\ )?                              # NCCL has no higher level.
@@ -68,7 +70,7 @@ _LEVEL = re.compile(
             | [Ww]arning(?:\ \#[\w-]+)?\ ?[:\]] | ^DEPRECATION | ^\[notice\] | ^(?:hint|note|NOTE|Note):
             | :\ note: | \bNOTICE\ ?: | ^warnings\.warn | ^\[nltk_data\] )
       | (?P<info> \[[IVD][\]:] | (?<![=/-])\b(?:INFO|DEBUG|VERBOSE|TRACE)\b(?![=/]) | \[(?:info|debug)\]
-            | ^I\d{4}\  | ^I\ (?=\S+\.cc:) | :\ I\  | level=(?:info|debug)
+            | ^I\d{4}\  | ^I\ (?=\S+\.cc:|(?:\w+\ +)?\w+:) | :\ I\  | level=(?:info|debug)
             | ^DEBU\[ | ^info\ {1,5}(?=\w) )""",
     re.X,
 )
@@ -88,12 +90,9 @@ _QUOTATION = re.compile(
       | (?:\S+::\S+\s)?(?:PASSED|SKIPPED|XFAIL)\b""",
     re.X,
 )
-_FRAME = re.compile(r'File "[^"]+", line \d+, in ')
-_GOES_ON = re.compile(r"[a-z]+[ ,.]")  # A plain word, and not the name of a program with a colon after it.
-_MOST_CONTINUED = 3
-_PROGRESS = re.compile(
-    rb"INFO|\[I\]|\nI\d{4} |%\||%\] |it/s|\n(?:Downloading|Collecting|Epoch|Loading|Loaded|Running|Building) "
-)
+FRAME = re.compile(r'File "(?P<path>[^"]+)", line (?P<line>\d+)')
+_PIP_GUTTER = tuple("\N{MULTIPLICATION SIGN}│╰")
+_LONGEST_SOURCE = 6  # Python shows this many lines under a frame, at most.
 
 
 @dataclass(frozen=True)
@@ -111,9 +110,21 @@ class Line:
         return decode(self.raw).strip()
 
     @cached_property
+    def _prefix(self) -> str:
+        found = _PREFIX.match(decode(self.raw).rstrip() + " ")
+        return found[0] if found and self.text else ""
+
+    @cached_property
     def message(self) -> str:
         """The program's own words."""
-        return self.text[prefix.end() :] if (prefix := _PREFIX.match(self.text)) else self.text
+        return decode(self.raw).rstrip()[len(self._prefix) :]
+
+    @property
+    def indent(self) -> int:
+        """The space that ends a prefix does not count, and the signs in pip's margin do."""
+        margin = self._prefix.rstrip()
+        spaces = self._prefix[len(margin) :].expandtabs()
+        return max(0, len(spaces) - bool(margin)) + self.message.startswith(_PIP_GUTTER)
 
     @cached_property
     def level(self) -> Level:
@@ -124,34 +135,31 @@ class Line:
             return "error"
         return "warning" if marker["warning"] else "info"
 
-    @property
+    @cached_property
     def is_quotation(self) -> bool:
         if self.is_fragment and self.message.startswith('File "'):
             return not re.search(r", in \S+ [\w.]+: ", self.message)  # The exception may have run into it.
-        return self.message.startswith(OUR_NOTE) or _QUOTATION.match(self.message) is not None
+        if self.message.startswith(OUR_NOTE) or _QUOTATION.match(self.message):
+            return True
+        return self.frame_above is not None and self.frame_above.indent < self.indent
 
-    @property
-    def is_frame(self) -> bool:
-        return _FRAME.match(self.message) is not None
-
-    def with_continuation(self) -> "Line | None":
-        """The line joined with those that finish its sentence, if it has any."""
-        if self.is_fragment:
+    @cached_property
+    def frame_above(self) -> "Line | None":
+        """The frame of a Python traceback that this line follows, with only its source between."""
+        if b'File "' not in self.before[-REACH_BYTES:]:
             return None
-        parts = [self.raw.rstrip()]
-        for raw in self.after.split(b"\n", _MOST_CONTINUED + 1)[1 : _MOST_CONTINUED + 1]:
-            following = Line(self.number, 0, raw[:_RUN_ON_BYTES])
-            is_open = parts[-1].endswith(b":") or (
-                not parts[-1].endswith((b".", b"!")) and _GOES_ON.match(following.message)
-            )
-            if not (is_open and following.message) or following.is_quotation or following.level != "unmarked":
+        between: list[int] = []
+        for line in islice(self.earlier(), _LONGEST_SOURCE + 1):
+            if FRAME.match(line.message):
+                return line if all(indent > line.indent for indent in between) else None
+            if not line.indent:
                 break
-            parts.append(following.message.encode())
-        return replace(self, raw=b" ".join(parts)) if len(parts) > 1 else None
+            between.append(line.indent)
+        return None
 
     @cached_property
     def text_before(self) -> str:
-        return self._theirs(self.before)
+        return self._theirs(self.before[-_CONTEXT_BYTES:])
 
     @cached_property
     def text_after(self) -> str:
@@ -162,18 +170,31 @@ class Line:
         raw = _LOST_BREAK.sub(b"\n", raw) if self.is_fragment else raw
         return decode(raw).replace("\r\n", "\n").replace("\r", "\n")
 
-    def lines_before(self) -> list["Line"]:
-        """Those with something on them that is not ours, in the log's order."""
-        return _split(self.before, self.number - self.before.count(b"\n"))
+    def earlier(self) -> Iterator["Line"]:
+        """The lines before this one that have something on them that is not ours, nearest first."""
+        text, number = self.before + self.raw + self.after, self.number
+        end = self.before.rfind(b"\n")
+        while end >= 0:
+            start, number = text.rfind(b"\n", 0, end) + 1, number - 1
+            yield from self._neighbour(text, start, end, number)
+            end = start - 1
 
-    def previous(self) -> "Line | None":
-        """The last of `lines_before`, if it is close, found without reading the others."""
-        earlier, _, raw = self.before.rstrip().rpartition(b"\n")
-        lines = _split(raw, self.number - self.before.count(b"\n", len(earlier) + 1))
-        return replace(lines[0], before=earlier + b"\n") if lines and len(raw) <= _RUN_ON_BYTES else None
+    def later(self) -> Iterator["Line"]:
+        text, number = self.before + self.raw + self.after, self.number
+        start = text.find(b"\n", len(self.before) + len(self.raw)) + 1
+        while start:
+            end, number = text.find(b"\n", start), number + 1
+            yield from self._neighbour(text, start, len(text) if end < 0 else end, number)
+            start = end + 1
 
-    def lines_after(self) -> list["Line"]:
-        return _split(self.after, self.number)
+    def _neighbour(self, text: bytes, start: int, end: int, number: int) -> Iterator["Line"]:
+        raw = text[start:end].rstrip()
+        start, end = start + raw.rfind(b"\r") + 1, start + len(raw)
+        end = min(end, start + 2 * REACH_BYTES)
+        offset = self.offset - len(self.before) + start
+        line = Line(number, offset, text[start:end], text[:start], text[end : end + AFTER_BYTES])
+        if line.message and not line.message.startswith(OUR_NOTE):
+            yield line
 
 
 def decode(raw: bytes) -> str:
@@ -183,16 +204,11 @@ def decode(raw: bytes) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
-def count_progress(text: bytes) -> int:
-    """How many signs of ordinary work the text holds."""
-    return len(_PROGRESS.findall(text))
-
-
 def lines_at(block: Block, positions: Iterable[int], *, sampled: bool) -> Iterator[Line]:
     """The lines that hold these ascending positions, each once."""
     data = block.data
     number, counted, end = block.first_line, 0, 0
-    is_pasted = block.offset == 0 and block.is_last and data.strip().count(b"\n") < 2
+    is_pasted = block.offset == 0 and block.is_last and b"\n" not in data.strip()
     for position in positions:
         position += data[position] in b" \t"  # A cue may start with the space that stands for a lost break.
         if position < end:
@@ -208,7 +224,7 @@ def lines_at(block: Block, positions: Iterable[int], *, sampled: bool) -> Iterat
 
 def end_of(block: Block) -> Line:
     """An empty line just past the last block."""
-    data = block.data.rstrip()
+    data = block.data.rstrip() + b"\n"
     return Line(block.first_line + data.count(b"\n"), block.offset + len(data), b"", data[-BEFORE_BYTES:])
 
 
@@ -229,11 +245,3 @@ def _part_of_run_on(data: bytes, start: int, end: int, position: int) -> tuple[i
     index = bisect_right(breaks, (position, position))
     start = min(breaks[index - 1][1], position) if index else start
     return start, max(breaks[index][0], position + 1) if index < len(breaks) else end
-
-
-def _split(text: bytes, first_number: int) -> list[Line]:
-    lines = (
-        Line(number, 0, raw.rstrip().rpartition(b"\r")[2])
-        for number, raw in enumerate(text.split(b"\n"), first_number)
-    )
-    return [line for line in lines if line.message and not line.message.startswith(OUR_NOTE)]

@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Struct
 
 from mlconform.diagnosis.lines import Line
-from mlconform.diagnosis.matching import match_signature
 from mlconform.diagnosis.signature import HEALTHY_RANKS, SHORTEST_CUE, Rule, Signature, cues_of
 from mlconform.diagnosis.wording import placeholders
 from mlconform.errors import InputError
@@ -56,7 +55,8 @@ def check_signature_files(paths: Sequence[Path]) -> None:
 
 def check_signature(signature: Signature, where: str) -> None:
     rule = signature.rule
-    for pattern in filter(None, (*rule.match, rule.along_with, rule.unless, rule.context, *rule.details)):
+    conditions = (rule.along_with, rule.unless, rule.context, rule.clears_only)
+    for pattern in filter(None, (*rule.match, *conditions, *rule.details)):
         _check_pattern(signature, pattern, where)
     for pattern in signature.cued_patterns:
         if min(map(len, cues_of(pattern))) < SHORTEST_CUE or signature.regex(pattern).flags & re.X:
@@ -65,11 +65,7 @@ def check_signature(signature: Signature, where: str) -> None:
                 "alternative, by which to find it quickly. Add some words of the message."
             )
     _check_wording(signature, where)
-    example = rule.example.encode()
-    lines = Line(1, 0, b"", after=example).lines_after()
-    if not any(
-        match_signature(signature, Line(1, 0, line.raw, example[: example.find(line.raw)])) for line in lines
-    ):
+    if not any(map(signature.first_match, Line(0, 0, b"", after=f"\n{rule.example}".encode()).later())):
         raise InputError(f"{where}: it does not match its own example. Correct `match` or `example`.")
 
 

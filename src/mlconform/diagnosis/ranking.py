@@ -1,208 +1,161 @@
-"""Follows the story of a log, and picks the match that is its root cause.
+"""Picks the root cause among the errors that were not survived, by the rules in docs/explain.md."""
 
-Errors that follow one another closely are one episode, and the first of the highest rank is its root. An
-episode ends when the program goes back to ordinary work; what came before then counts for less.
-"""
+from dataclasses import dataclass, replace
+from itertools import islice
 
-from dataclasses import dataclass
+from mlconform.diagnosis import messages, survival, tracebacks
+from mlconform.diagnosis.ending import last_words
+from mlconform.diagnosis.lines import Line
+from mlconform.diagnosis.matching import Hit, Matcher
+from mlconform.diagnosis.signature import RANKS
+from mlconform.diagnosis.story import Story
 
-from mlconform.diagnosis.lines import AFTER_BYTES, Line, count_progress
-from mlconform.diagnosis.matching import Hit, ends_traceback
-from mlconform.diagnosis.signature import Rank, Signature
-
-_WEIGHT: dict[Rank, int] = {
-    "cause": 40,
-    "symptom": 30,
-    "lead": 21,
-    "crash": 20,
-    "verdict": 17,
-    "hint": 15,
-    "complaint": 10,
-    "wrapper": 0,
-}
-# Set so that a cause which the program outlived yields to a later symptom, and a distant one to any crash.
-_OUTLIVED, _DISTANT = 12, 24
-_PROGRESS_LINES = 3
-_DISTANT_LINES = 200
-# How near the end of a log a line must be to be its last word.
-_LAST_LINES: dict[Rank, int] = {"hint": 2, "complaint": 30}
-_MOST_PROGRESS_AFTER: dict[Rank, int] = {"hint": 0, "complaint": 8}
-_TRACEBACK = "python-traceback"
-
-_Kind = tuple[Signature, Signature | None, bool]  # The signature, the lead, and whether it is doubtful.
+# No program provokes these on purpose, so they are the cause of whatever is raised in handling them.
+_EXHAUSTION = ("disk-space", "gpu-memory", "host-memory")
+_HINT_REACH = 3
+_NEARBY_LINES = 200
 
 
 @dataclass(frozen=True)
-class _Entry:
-    hit: Hit
-    episode: int
-    chapter: int  # Changes after a long quiet stretch or a success.
-    is_aftermath: bool = False  # In its episode a step had already failed, for a known reason.
+class Root:
+    error: Hit  # Whose message is the cause.
+    known_by: Hit  # Whose signature gives the category and the fix.
+    is_certain: bool
+    company: tuple[Hit, ...] = ()  # The other errors of the same failure, in order.
 
 
-class Story:
-    """Holds one match of each kind, so its size does not grow with the log."""
-
-    def __init__(self) -> None:
-        self.success: Hit | None = None
-        self._entries: dict[_Kind, _Entry] = {}
-        self._episode = self._chapter = 0
-        self._previous: Line | None = None
-        self._gave_up_at = -1  # Where a tool last declared failure. A later success is some other job's.
-        self._settled_in: int | None = None  # The episode in which it did so for a known reason.
-        self._signed_off_in: int | None = None  # The episode in which the log said that it was done.
-        self._did_its_job = False  # Whether that came from the work itself, and not from a script around it.
-        self._heading: _Kind | None = None
-
-    def add(self, hit: Hit) -> None:
-        if hit.signature.name == _TRACEBACK:
-            self._heading = (hit.signature, None, hit.doubtful)
-        elif self._heading and ends_traceback(hit.line):  # The heading was only standing in for this line.
-            self._entries.pop(self._heading, None)
-        if hit.rank == "success":
-            self._clear(hit)
-        elif hit.rank == "sign-off":
-            self._advance(hit.line)
-            self._signed_off_in, self._did_its_job = self._episode, hit.signature.rule.lasting
-        elif hit.rank != "harmless":
-            self._record(hit)
-
-    @property
-    def ended_well(self) -> bool:
-        return self.success is not None or self._signed_off_in is not None
-
-    def root(self, *, known_to_have_failed: bool) -> Hit | None:
-        entries = sorted(self._entries.values(), key=lambda entry: entry.hit.line.offset)
-        proofs = [entry for entry in entries if self._proves_failure(entry)]
-        if not entries or not (proofs or known_to_have_failed):
-            return None
-        last = (proofs or entries)[-1]
-        fatal = [entry for entry in proofs if _WEIGHT[entry.hit.rank] >= _WEIGHT["verdict"]]
-        entries.sort(key=lambda entry: _score(entry, last, (fatal or [last])[-1]), reverse=True)
-        surest = next((entry.hit for entry in entries if not entry.hit.doubtful), None)
-        return next(entry.hit for entry in entries if not (surest and _yields_to(entry.hit, surest)))
-
-    def after(self, root: Hit) -> list[Hit]:
-        """The errors that followed from it, in order."""
-        hits = (entry.hit for entry in self._entries.values() if not entry.hit.doubtful)
-        return sorted(
-            (hit for hit in hits if hit.line.offset > root.line.offset), key=lambda h: h.line.offset
+def find_root(story: Story, end: Line, matcher: Matcher, *, has_failed: bool) -> Root | None:
+    failure = story.failure(has_failed=has_failed)
+    error = _strongest(_up_to_giving_up(failure))
+    if error is None or error.rank == "wrapper":
+        may_have_failed = has_failed or error is not None or not story.ended_well
+        closing = may_have_failed and last_words(
+            error.line if error else end, matcher, has_failed=bool(error)
         )
-
-    def _record(self, hit: Hit) -> None:
-        self._advance(hit.line)
-        if hit.rank == "verdict":  # The run went on to be judged, so it outlived what it only complained of.
-            self._entries = {key: old for key, old in self._entries.items() if not _is_passing(old.hit)}
-        key = (hit.signature, hit.lead, hit.doubtful)
-        earlier = self._entries.get(key)
-        # Of a weak message the last is the one that stopped the run; of a strong one, the first.
-        if not earlier or earlier.episode != self._episode or hit.rank in _LAST_LINES:
-            is_aftermath = self._settled_in == self._episode and not hit.signature.rule.lasting
-            self._entries[key] = _Entry(hit, self._episode, self._chapter, is_aftermath)
-        if not hit.doubtful:
-            self._signed_off_in = None
-            if hit.rank in ("wrapper", "complaint") and hit.signature.rule.lasting:
-                self._gave_up_at = hit.line.offset
-                if any(_gives_reason(old, hit, self._episode) for old in self._entries.values()):
-                    self._settled_in = self._episode
-
-    def _advance(self, line: Line) -> None:
-        previous, self._previous = self._previous, line
-        if previous is None or line.follows_skipped:
-            return
-        between = line.offset - previous.offset - len(previous.raw)
-        if line.number - previous.number > _DISTANT_LINES:
-            self._chapter += 1
-            self._episode += 1
-        elif between > 0 and count_progress(line.before[-between:]) >= _PROGRESS_LINES:
-            self._episode += 1
-
-    def _clear(self, success: Hit) -> None:
-        categories = success.signature.rule.clears
-
-        def stays(hit: Hit) -> bool:
-            if hit.line.offset <= self._gave_up_at:
-                return True
-            if hit.signature.rule.lasting and not hit.doubtful:
-                return bool(categories) or hit.line.level != "warning"
-            is_weak = hit.doubtful or hit.rank in _LAST_LINES
-            return bool(categories) and hit.signature.category not in categories and not is_weak
-
-        self._entries = {key: entry for key, entry in self._entries.items() if stays(entry.hit)}
-        if not categories:
-            self.success = success
-            self._chapter += 1
-            self._episode += 1
-
-    def _proves_failure(self, entry: _Entry) -> bool:
-        hit = entry.hit
-        if hit.doubtful:
-            return _ends_while_retrying(hit)
-        if hit.signature.rule.lasting:
-            return True
-        if hit.line.offset <= self._gave_up_at:
-            return hit.rank not in _LAST_LINES
-        if self._signed_off_in is not None:  # A script may say "Done" right after its program has died.
-            is_fatal = (
-                ends_traceback(hit.line) if self._did_its_job else _WEIGHT[hit.rank] >= _WEIGHT["crash"]
-            )
-            return entry.episode == self._signed_off_in and is_fatal
-        return hit.rank not in _LAST_LINES or _is_last_word(hit)
+        error = closing or error
+    if error is None:
+        return None
+    company = tuple(hit for hit in failure if hit.fate != "warning" and hit.line.offset != error.line.offset)
+    known_by = _known_by(error, company, matcher)
+    if not known_by.is_known and (outlived := _outlived_cause(story, error)):
+        return Root(outlived, outlived, False, (error,))
+    is_plain = known_by.is_known and known_by.rank != "lead" and not known_by.signature.rule.guess
+    return Root(error, known_by, is_plain and _stopped_the_run(error, failure), company)
 
 
-def _is_passing(hit: Hit) -> bool:
-    return hit.rank in _LAST_LINES and not hit.signature.rule.lasting
+def _up_to_giving_up(hits: list[Hit]) -> list[Hit]:
+    """Once a step has failed for a known reason, the errors of later steps only follow from that."""
+    has_reason = False
+    for index, hit in enumerate(hits):
+        if has_reason and hit.gives_up and not hit.line.indent:
+            return hits[: index + 1] + [later for later in hits[index + 1 :] if later.is_lasting]
+        has_reason |= hit.is_known and hit.is_error
+    return hits
 
 
-def _gives_reason(entry: _Entry, giving_up: Hit, episode: int) -> bool:
-    hit = entry.hit
-    if entry.episode != episode or hit.doubtful or hit.explained_by.category == "unknown":
-        return False
-    return hit.rank in ("cause", "symptom") or giving_up.line.number - hit.line.number == 1
-
-
-def _yields_to(hit: Hit, error: Hit) -> bool:
-    """Whether a warning is beside the point, given the error that ended the run."""
-    category = error.explained_by.category
-    if not hit.doubtful or category in ("unknown", hit.signature.category):
-        return False
-    if error.rank == "cause" and hit.rank == "cause":
-        return True
-    explains = hit.signature.rule.explains
-    return bool(explains) and category not in explains and error.rank not in (*_LAST_LINES, "wrapper")
-
-
-def _ends_while_retrying(hit: Hit) -> bool:
-    """A download that is still being retried when the log ends has not been survived."""
-    if hit.signature.category != "network" or len(hit.line.after) >= AFTER_BYTES:
-        return False
-    return all("retrying" in line.message.lower() for line in (hit.line, *hit.line.lines_after()))
-
-
-def _is_last_word(hit: Hit) -> bool:
-    after = hit.line.after
-    if hit.rank == "complaint" and hit.line.level == "unmarked":  # Programs say "failed to" and go on.
-        return not hit.line.lines_after()
-    return (
-        len(after) < AFTER_BYTES
-        and len(hit.line.lines_after()) <= _LAST_LINES[hit.rank]
-        and count_progress(after) <= _MOST_PROGRESS_AFTER[hit.rank]
+def _strongest(hits: list[Hit]) -> Hit | None:
+    inner = [hit for hit in hits if not any(_gives_way(hit, other) for other in hits if other is not hit)]
+    surest = min((hit for hit in inner if hit.is_error), key=_strength, default=None)
+    counted = (
+        hit
+        for hit in inner
+        if not (surest and hit.fate != "fatal" and _is_beside_the_point(hit, surest))
+        and (hit.rank != "hint" or _fails_right_after(hit, hits))
     )
+    return min(counted, key=_strength, default=None)
 
 
-def _score(entry: _Entry, last: _Entry, last_fatal: _Entry) -> tuple[int, bool, int]:
-    """A wrapper may come long after its cause, so a strong match is measured against the last fatal one."""
-    hit = entry.hit
-    is_weak = hit.rank in _LAST_LINES
-    anchor = last if is_weak or hit.rank == "wrapper" else last_fatal
-    rank = hit.rank if not hit.lead else "complaint" if hit.rank == "wrapper" else "lead"
-    score = _WEIGHT[rank] + (hit.explained_by.category != "unknown" and rank in _LAST_LINES)
-    if entry.chapter < anchor.chapter:
-        score -= _DISTANT
-    elif entry.episode < anchor.episode and not (hit.doubtful and hit.signature.rule.in_warnings):
-        score -= _DISTANT if is_weak or hit.line.level == "unmarked" else _OUTLIVED
-    elif entry.is_aftermath:
-        score -= _OUTLIVED
-    if hit.rank == "verdict":
-        score = max(score, 1)
-    return score, hit.signature.from_lab, hit.line.offset if hit.rank == "hint" else -hit.line.offset
+def _strength(hit: Hit) -> tuple[int, ...]:
+    """By rank, and then the first. Of hints, it is the last that stopped the run."""
+    # A traceback or a crash explains the symptoms after it. Any other unknown error may be a part of them.
+    is_vague = not hit.is_known and not (hit.is_error and (tracebacks.is_exception(hit.line) or hit.is_bare))
+    place = -hit.line.offset if hit.rank == "hint" and hit.is_known else hit.line.offset
+    return RANKS.index(hit.rank), not hit.signature.from_lab, is_vague, place
+
+
+def _gives_way(hit: Hit, other: Hit) -> bool:
+    """Whether the log's structure says that `other` is the more telling of the two."""
+    if not other.is_error:
+        return False
+    if messages.encloses(hit.line, other.line):
+        return other.is_known or not hit.is_known
+    first, second = sorted((hit, other), key=lambda each: each.line.offset)
+    if not tracebacks.is_exception(first.line):
+        return False
+    if not tracebacks.is_exception(second.line):
+        is_one_message = second.line.number <= messages.whole(first.line)[-1].number
+        return is_one_message and other.is_known and not hit.is_known
+    return tracebacks.are_chained(first.line, second.line) and other is _better_of_chain(first, second)
+
+
+def _better_of_chain(first: Hit, second: Hit) -> Hit:
+    """The later exception is the authors' own account of the earlier, unless it knows less."""
+    if not second.is_error or first.category in _EXHAUSTION:
+        return first
+    sureness = [hit.is_known + (hit.is_known and not hit.signature.rule.guess) for hit in (first, second)]
+    is_same_story = first.is_known and first.category == second.category
+    return first if sureness[0] + is_same_story > sureness[1] else second
+
+
+def _is_beside_the_point(survived: Hit, error: Hit) -> bool:
+    """Whether a warning, or an error that was tried again, is no reason for the error that ended the run."""
+    if error.category == survived.category or (
+        survived.fate == "retried" and survived.category in _EXHAUSTION
+    ):
+        return False
+    explains = survived.signature.rule.explains
+    return error.is_known and (error.rank == "cause" or (bool(explains) and error.category not in explains))
+
+
+def _fails_right_after(hint: Hit, hits: list[Hit]) -> bool:
+    if hint.fate == "fatal" and (hint.gives_up or hint.line.level == "error"):
+        return True
+    following = list(islice(hint.line.later(), _HINT_REACH))
+    errors = [hit for hit in hits if hit.fate == "fatal" and hit.rank != "hint"]
+    is_near = len(following) < _HINT_REACH or any(_is_among(line, errors) for line in following)
+    return is_near and (hint.is_known or hint.fate == "fatal")
+
+
+def _is_among(line: Line, hits: list[Hit]) -> bool:
+    return any(hit.line.number == line.number for hit in hits) or tracebacks.HEADING in line.message
+
+
+def _known_by(error: Hit, company: tuple[Hit, ...], matcher: Matcher) -> Hit:
+    """An unknown error takes its category from what encloses it, from its words, or from its wrapper."""
+    if error.is_known and not (error.rank == "wrapper" and error.signature.rule.guess):
+        return error
+    message = messages.message_at(error.line)
+    rejoined = matcher.match(replace(error.line, raw=message.replace("\n", " ").encode()))
+    if rejoined and rejoined.is_known and rejoined.is_error:  # Its words were wrapped over lines.
+        return replace(rejoined, line=error.line)
+    known = [hit for hit in company if hit.is_known and hit.fate == "fatal"]
+    around = (hit for hit in reversed(known) if messages.encloses(hit.line, error.line))
+    wrappers = (hit for hit in known if hit.rank == "wrapper" and hit.line.offset > error.line.offset)
+    lead = None if error.is_bare else matcher.lead_for(error.line, message)
+    return next(around, None) or lead or (error if error.is_known else next(wrappers, error))
+
+
+def _outlived_cause(story: Story, error: Hit) -> Hit | None:
+    """A known error not long before, from which the program went on, is the best guess that is left."""
+    for hit in reversed(story.hits):
+        is_outspoken = hit.is_known and hit.is_error and hit.line.level == "error"
+        if is_outspoken and 0 < error.line.number - hit.line.number <= _NEARBY_LINES:
+            return hit
+    return None
+
+
+def _stopped_the_run(error: Hit, failure: list[Hit]) -> bool:
+    """Whether the log shows that it did. Otherwise it is a guess that it did."""
+    if error.is_lasting or not error.line.raw:
+        return True
+    if error.fate != "fatal":
+        explained = (error.category, *error.signature.rule.explains)
+        return error.rank != "hint" and all(hit.category in explained for hit in failure if hit.is_error)
+    if error.rank in ("hint", "lead") and error.line.level != "error":
+        following = next(error.line.later(), None)
+        return following is None or _is_among(following, failure)
+    passed_on = (
+        hit.line.offset for hit in failure if hit.rank == "wrapper" and hit.line.offset >= error.line.offset
+    )
+    until = next(passed_on, None)
+    return not survival.went_on(error.line.after[: None if until is None else until - error.line.offset])

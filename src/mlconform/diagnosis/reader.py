@@ -15,7 +15,7 @@ from mlconform.files import sniff_encoding
 
 BLOCK_BYTES = 512 * 1024
 # Each block carries this much of its neighbours, so a line or its context is whole wherever the cut falls.
-MARGIN_BYTES = 12 * 1024
+MARGIN_BYTES = 28 * 1024
 
 _ARCHIVES = {b"PK\x03\x04": "zip archive", b"\x28\xb5\x2f\xfd": "Zstandard file"}
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # Text copied from a web page has these for spaces.

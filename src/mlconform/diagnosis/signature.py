@@ -4,27 +4,30 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast, get_args
 
 from msgspec import Meta, Struct
 
+from mlconform.diagnosis.lines import Line
 from mlconform.records import Category
 
+# Strongest first.
 Rank = Literal[
     "cause",  # Names what is wrong.
-    "symptom",  # Fatal and of a known category, but a `cause` nearby says more.
-    "lead",  # Gives a category to a `crash` or `complaint` by its words.
-    "crash",  # Fatal and not understood.
+    "symptom",  # Fatal, but a `cause` nearby says more.
     "verdict",  # A finished run that was judged bad.
     "hint",  # Often survived; it counts when the log fails right after it.
-    "complaint",  # Calls itself an error, and no more is known.
     "wrapper",  # Only passes on the failure of something else.
-    "mention",  # Only has a word of failure in it; it counts when the log ends with no more work.
+    "lead",  # Guesses the category of an error that nothing else knows.
     "harmless",  # Looks like an error and is none.
     "success",  # What went wrong before it was survived.
     "sign-off",  # The same, but only if nothing fails after it.
 ]
+RANKS: tuple[Rank, ...] = get_args(Rank)
 HEALTHY_RANKS: tuple[Rank, ...] = ("harmless", "success", "sign-off")
+# Labs' files may hold these too.
+_Alias = Literal["crash", "complaint", "mention"]
+_ALIASES: dict[str, Rank] = {"crash": "symptom", "complaint": "hint", "mention": "lead"}
 
 SHORTEST_CUE = 3
 
@@ -47,7 +50,7 @@ class Rule(Struct, kw_only=True, frozen=True):
     match: Annotated[tuple[str, ...], Meta(min_length=1)]
     example: Annotated[str, Meta(pattern=r"\S")]
     category: Category | None = None
-    rank: Rank = "cause"
+    rank: Literal[Rank, _Alias] = "cause"
     cause: str = ""
     fix: str = ""
     along_with: str = ""  # Must match in the line too.
@@ -58,7 +61,9 @@ class Rule(Struct, kw_only=True, frozen=True):
     explains: tuple[Category, ...] = ()  # As a warning, it yields to a recognised error of another category.
     lasting: bool = False  # Counts at any log level. A later success clears it only in a warning.
     clears: tuple[Category, ...] = ()  # Narrows a `success` to these categories.
+    clears_only: str = ""  # Narrows it further, to the errors that match this.
     case_sensitive: bool = False
+    guess: bool = False  # The message has other causes too.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +74,28 @@ class Signature:
     from_lab: bool = False
 
     @property
+    def rank(self) -> Rank:
+        return _ALIASES.get(self.rule.rank, cast(Rank, self.rule.rank))
+
+    @property
     def cued_patterns(self) -> tuple[str, ...]:
-        """A lead or a mention is tried only on lines picked out for another reason, so it needs no cue."""
-        return () if self.rule.rank in ("lead", "mention") else self.rule.match
+        """A lead is tried only on an error that was picked out for another reason, so it needs no cue."""
+        return () if self.rank == "lead" else self.rule.match
+
+    def search(self, pattern: str, line: Line) -> re.Match[str] | None:
+        """One of its patterns in the line, if its other conditions hold there."""
+        rule, text = self.rule, line.message
+        found = self.regex(pattern).search(text)
+        if not found or (rule.unless and self.regex(rule.unless).search(text)):
+            return None
+        if rule.along_with and not self.regex(rule.along_with).search(text):
+            return None
+        if rule.context and not self.regex(rule.context).search(line.text_before + line.text):
+            return None
+        return found
+
+    def first_match(self, line: Line) -> re.Match[str] | None:
+        return next(filter(None, (self.search(pattern, line) for pattern in self.rule.match)), None)
 
     def regex(self, pattern: str) -> re.Pattern[str]:
         return _compile(pattern, self.rule.case_sensitive)

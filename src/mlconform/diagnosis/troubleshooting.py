@@ -19,8 +19,8 @@ This page is generated from the signatures: `{COMMAND}`.
 """
 _LEADS = """## By the words of the error
 
-An error that matches nothing above is put in a category when both its subject and its complaint point
-there. The cause then says that it is an inference.
+An error that matches nothing above is put in the first of these categories that its words point to.
+That is always a guess.
 
 | Category | Example | Fix |
 |---|---|---|"""
@@ -32,15 +32,15 @@ def render(signatures: Sequence[Signature]) -> str:
     parts = [_INTRODUCTION, " · ".join(f"[{category}](#{category})" for category in categories) + "\n"]
     for category in categories:
         parts.append(f"## {category}\n")
-        parts += [_entry(s) for s in signatures if s.category == category and s.rule.rank != "lead"]
-    parts += [_LEADS, *(_row(signature) for signature in signatures if signature.rule.rank == "lead")]
+        parts += [_entry(s) for s in signatures if s.category == category and s.rank != "lead"]
+    parts += [_LEADS, *(_row(s) for s in signatures if s.rank == "lead" and s.category != "unknown")]
     return "\n".join(parts) + "\n"
 
 
 def _entry(signature: Signature) -> str:
     rule = signature.rule
     example = rule.example.strip("\n")
-    cause = _sentence(rule.cause).rstrip(".")
+    cause = _sentence(rule.cause).rstrip(".") + ". This is a guess" * rule.guess
     return f"### {signature.name}\n\n```text\n{example}\n```\n\n{cause}.\n\n**Fix:** {_sentence(rule.fix)}\n"
 
 

@@ -1,21 +1,44 @@
 """Turns a match into sentences and evidence that are safe to show: masked, printable and short."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 
-from mlconform.diagnosis import statuses
+from mlconform.diagnosis import messages, statuses, tracebacks
 from mlconform.diagnosis.lines import Line
 from mlconform.diagnosis.matching import Hit, captures
-from mlconform.records import Diagnosis, Evidence
+from mlconform.diagnosis.ranking import Root
+from mlconform.records import QUOTING, Category, Diagnosis, Evidence
 from mlconform.redaction import MASK, printable, redact
 
 LONGEST_EVIDENCE = 400
+_LONGEST_MESSAGE = 1000
+_LONGEST_ADVICE = 500
+_LONGEST_OTHER = 300
 _LONGEST_DETAIL = 200
+_MOST_OTHERS = 2
 _MOST_EVIDENCE = 5
 _MOST_NUMBERS = 20
 _LINES_LEADING_UP = 3
 _ELLIPSIS = "..."
 
+# A path, a flag, a quoted or compound name, or a number.
+_NAME = re.compile(
+    r"""[\w.~-]*/[\w./@+-]*\w|--?[a-z][\w-]+|(?<=['"`])[\w.+-]+(?=['"`])|\w+(?:[_.]\w+)+|\b\d{3,}\b"""
+)
+_LABEL = re.compile(r"^.*?(?:Error|ERROR|Exception)\W")
+_NO_NEWS = re.compile(f"%\\||{tracebacks.LINK.pattern}")
+_FILE = re.compile(
+    r"(?<![\w./@~+-])[\w./@~+-]+"
+    r"\.(?:onnx|safetensors|gguf|bin|pth?|ckpt|pkl|np[yz]|json|tar|t?gz|zip|whl|parquet|engine|plan)\b"
+)
+_ADDRESS = re.compile(r"""https?://[^\s'"]*\w|host=\S+|\bport \d+""")
+# What the reader needs to be told, where the messages leave it out.
+_SUBJECTS: dict[Category, tuple[str, re.Pattern[str]]] = {
+    "corrupt-artifact": ("file", _FILE),
+    "disk-space": ("file", _FILE),
+    "network": ("address", _ADDRESS),
+}
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]\w*)\}")
 _OPTIONAL = re.compile(r"\[([^][{]*\{[a-z_]\w*\}[^][]*)\]")
 
@@ -33,30 +56,98 @@ def fill(template: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda name: values.get(name[1], "?"), _OPTIONAL.sub(keep_if_known, template))
 
 
-def diagnose(root: Hit, later: list[Hit]) -> Diagnosis:
-    rule, values = root.explained_by.rule, _values(root)
-    cause = fill(rule.cause, values)
-    cause += "" if cause.endswith((".", "!", "?")) else "."
-    if "status" not in values and (status := _status_worth_decoding(root, later)) is not None:
+def diagnose(root: Root) -> Diagnosis:
+    error, signature = root.error, root.known_by.signature
+    said = _message_of(root)
+    values = _values(root.known_by)
+    if signature.rank == "lead":
+        values["error"] = _safe(said, _LONGEST_DETAIL)
+    cause, fix = _sentence(fill(signature.rule.cause, values)), fill(signature.rule.fix, values)
+    if not signature.from_lab:  # A lab has chosen what to capture, and its words stand as they are.
+        cause = " ".join([cause, *_specifics(root, said, cause)])
+        fix = " ".join([*_advice(root, said), fix])
+    later = [hit for hit in root.company if hit.line.offset > error.line.offset]
+    if "status" not in values and (status := _status_worth_decoding(root.known_by, later)) is not None:
         cause += f" The run ended with {statuses.describe(status)}."
-    # Where the root says nothing itself, whatever was printed just before it is the best lead.
-    is_bare_crash = root.rank == "crash" and root.explained_by.category == "unknown" and not values
-    says_nothing = root.rank == "wrapper" or is_bare_crash or not root.line.raw
-    leading_up = last_lines(root.line) if says_nothing else []
+    # Where the error says nothing itself, whatever was printed just before it is the best lead.
+    leading_up = last_lines(error.line) if _says_nothing(root) else []
     following = [hit for hit in later if hit.rank != "wrapper"][:2] + later[-1:]
-    quoted = [_quote(hit.line, hit.found[0]) for hit in (root, *following) if hit.line.raw]
-    return Diagnosis(
-        root.explained_by.category, cause, fill(rule.fix, values), _distinct([*leading_up, *quoted])
-    )
+    quoted = [evidence for hit in (error, *following) if hit.line.raw for evidence in evidence_of(hit)]
+    evidence = tuple(dict.fromkeys([*leading_up, *quoted]))[:_MOST_EVIDENCE]
+    return Diagnosis(signature.category, cause, fix, evidence, "certain" if root.is_certain else "guess")
 
 
 def last_lines(line: Line) -> list[Evidence]:
     """What the log says just before this line."""
-    return [_quote(earlier) for earlier in line.lines_before()[-_LINES_LEADING_UP:]]
+    return [_quote(earlier) for earlier in islice(line.earlier(), _LINES_LEADING_UP)][::-1]
 
 
 def evidence_of(hit: Hit) -> tuple[Evidence, ...]:
-    return (_quote(hit.line, hit.found[0]),)
+    return (_quote(hit.line, hit.found[0] if hit.found else ""),)
+
+
+def _says_nothing(root: Root) -> bool:
+    return (root.error.is_bare and not root.error.is_known) or not root.error.line.raw
+
+
+def _message_of(root: Root) -> str:
+    """From its first line, if the line that matched is a later one."""
+    line = root.error.line
+    for hit in root.company:
+        if hit.rank != "wrapper" and 0 < line.number - hit.line.number <= messages.MOST_LINES:
+            lines = messages.whole(hit.line)
+            if lines[-1].number >= line.number and len(messages.text_of(lines)) <= _LONGEST_MESSAGE:
+                return messages.text_of(lines)
+    return messages.message_at(line)
+
+
+def _specifics(root: Root, said: str, told: str) -> Iterator[str]:
+    """The tool's own message, where it was raised, and what else names a thing that those do not."""
+    line = root.error.line
+    if said:
+        yield f'{QUOTING}"{_safe(said, _LONGEST_MESSAGE)}"'
+    told += said
+    exception = next(filter(tracebacks.is_exception, (line, *islice(line.earlier(), 2))), None)
+    if exception and root.error.rank != "wrapper":
+        later = (hit.line for hit in root.company if hit.line.offset > exception.offset)
+        chained = [each for each in later if tracebacks.are_chained(exception, each)]
+        if frame := tracebacks.telling_frame([exception, *chained]):
+            told += frame.source
+            source = f": `{_safe(frame.source, _LONGEST_DETAIL)}`" if frame.source else ""
+            yield f"(in {_safe(frame.path, _LONGEST_DETAIL, len(frame.path))}, line {frame.line}{source})."
+    others = [messages.message_at(hit.line) for hit in reversed(root.company) if hit.rank != "wrapper"]
+    if not root.error.is_known or root.error.rank == "wrapper":
+        before = next(((exception and tracebacks.heading_of(exception)) or line).earlier(), None)
+        if before and before.level != "warning" and not _NO_NEWS.search(before.message):
+            others.insert(0, before.message)
+    for _ in range(_MOST_OTHERS):
+        if other := next((text for text in others if _names_more(text, told)), None):
+            told += other
+            yield f'Also: "{_safe(other, _LONGEST_OTHER)}"'
+    kind, subject = _SUBJECTS.get(root.known_by.category, ("", None))
+    if subject and not subject.search(told) and (named := subject.findall(redact(line.text_before))):
+        yield f"The last {kind} that the log names before it is {_safe(named[-1], _LONGEST_DETAIL)}."
+
+
+def _names_more(text: str, told: str) -> bool:
+    return any(name not in told for name in _NAME.findall(_LABEL.sub("", text)))
+
+
+def _advice(root: Root, said: str) -> Iterator[str]:
+    """The tool's own, from the error or else from the last other error of the same kind that gives some."""
+    alike = (hit.line for hit in reversed(root.company) if hit.category == root.known_by.category)
+    for text in chain([said], map(messages.message_at, alike)):
+        if advice := messages.advice_in(redact(text)):
+            yield f'The tool advises: "{_safe(" ".join(advice), _LONGEST_ADVICE)}" Otherwise:'
+            return
+
+
+def _safe(text: str, limit: int, focus: int = 0) -> str:
+    return _shorten(" ".join(printable(redact(text)).split()), limit, focus)
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
 def _values(hit: Hit) -> dict[str, str]:
@@ -83,13 +174,13 @@ def _masked_part(text: str, masked_whole: str) -> str:
 
 
 def _status(hit: Hit) -> int | None:
-    text = hit.found.groupdict().get("status") or ""
+    text = (hit.found and hit.found.groupdict().get("status")) or ""
     return int(text) if re.fullmatch(r"-?\d{1,10}", text) else None
 
 
 def _status_worth_decoding(root: Hit, later: list[Hit]) -> int | None:
     found = [status for hit in later if (status := _status(hit)) is not None]
-    if root.explained_by.category != "unknown":
+    if root.is_known:
         found = [status for status in found if statuses.is_raw(status)]
     return max(found, key=lambda status: len(statuses.describe(status)), default=None)
 
@@ -107,7 +198,3 @@ def _shorten(text: str, limit: int, focus: int) -> str:
     if start:
         part = _ELLIPSIS + part[len(_ELLIPSIS) :]
     return part[: -len(_ELLIPSIS)] + _ELLIPSIS if start + limit < len(text) else part
-
-
-def _distinct(evidence: Iterable[Evidence]) -> tuple[Evidence, ...]:
-    return tuple(dict.fromkeys(evidence))[:_MOST_EVIDENCE]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
@@ -124,3 +125,12 @@ class MemoryRise:
         if used is None or not self._drawing:
             return used
         return used - sum(mib or 0 for pid, mib in _drawing_on(self._handle).items() if pid in self._drawing)
+
+
+def count_oom_kills() -> int:
+    """How many processes the kernel has ended for lack of RAM since it started, or 0 if it does not say."""
+    try:
+        counters = Path("/proc/vmstat").read_text().split()
+        return int(counters[counters.index("oom_kill") + 1])
+    except (OSError, ValueError):
+        return 0

@@ -41,7 +41,9 @@ class KnownFailure(Struct, kw_only=True):
 
     def expects(self, cell: CellRecord) -> bool:
         """Whether the cell failed in this entry's way. A broken host is excused only by name."""
-        return cell.category == self.category if self.category else cell.status == "fail"
+        # A guess neither makes a match nor spoils one.
+        category = "unknown" if cell.confidence == "guess" else cell.category
+        return category == self.category if self.category else cell.status == "fail"
 
     def has_expired(self, today: datetime.date) -> bool:
         return self.expires is not None and self.expires < today

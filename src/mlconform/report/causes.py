@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from mlconform.records import CellRecord
+from mlconform.records import QUOTING, CellRecord
 from mlconform.report.notes import explanation, remedy
 from mlconform.report.outcome import FAILED, failed_stage, worst_first
 
@@ -95,7 +95,10 @@ def _gist(cell: CellRecord) -> str:
         return explanation(cell)
     if cell.category == "disk-space":
         return cell.host
-    return f"{cell.host if cell.category in _HOST_WIDE else ''} {_PARTICULARS.sub('#', explanation(cell))}"
+    # What is quoted from the log names each cell's own folders.
+    cause, _, quoted = explanation(cell).partition(QUOTING)
+    words = _PARTICULARS.sub("#", cause + _OF_ONE_RUN.sub("", quoted))
+    return f"{cell.host if cell.category in _HOST_WIDE else ''} {words}"
 
 
 def _source_of(cell: CellRecord) -> str:

@@ -16,10 +16,10 @@ def conclude(record: CellRecord, known_failures: Sequence[KnownFailure]) -> None
     if record.status == "unsupported" and not failed_checks(record.checks):
         return  # A probe that agreed with its gate.
     record.flaky = record.unexpected_pass = False
-    record.unproven = _unproven(record)
+    record.unproven, record.confidence = _unproven(record), None
     if failure := failed_stage(record):
         _, result = failure
-        record.status, record.category = result.status, result.category
+        record.status, record.category, record.confidence = result.status, result.category, result.confidence
         record.reason, record.fix = result.reason, result.fix
     elif failed := failed_checks(record.checks):
         record.status, record.category = "error", "unknown"
@@ -54,6 +54,7 @@ def _compare_with_gate(record: CellRecord) -> None:
         return
     if record.status == "fail" and record.category != "timeout":
         record.status, record.category, record.fix = "unsupported", "none", ""
+        record.confidence = None
         record.reason = f"{record.prediction.reason}; the probe agrees"
         record.stages["probe"].status = "unsupported"
     elif record.status == "pass":

@@ -5,9 +5,11 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from mlconform.errors import InputError, StageFailure
 from mlconform.execution.log import StageLog
-from mlconform.records import Category, Diagnosis, StageRecord, Status
+from mlconform.records import GUESS, Category, Circumstances, Diagnosis, StageRecord, Status
 from mlconform.redaction import redact
 
 # With any other category the host or the set-up is at fault, and nothing is known about compatibility.
@@ -32,10 +34,12 @@ def status_for(category: Category) -> Status:
     return "fail" if category in _IMPLEMENTATION_AT_FAULT else "error"
 
 
-def record_failure(error: Exception, log: StageLog | None, signatures: Sequence[Path]) -> StageRecord:
+def record_failure(
+    error: Exception, log: StageLog | None, signatures: Sequence[Path], known: Circumstances | None = None
+) -> StageRecord:
     status: Status | None = None
     if isinstance(error, StageFailure):
-        found = _diagnose(error, log, signatures)
+        found, status = _diagnose(error, log, signatures, known or Circumstances())
     elif isinstance(error, InputError):
         found = Diagnosis("bad-config", str(error))
     elif isinstance(error, OSError) and error.errno in _OS_ERRORS:
@@ -52,40 +56,40 @@ def record_failure(error: Exception, log: StageLog | None, signatures: Sequence[
     return StageRecord(
         status=status or status_for(found.category),
         category=found.category,
+        confidence=found.confidence,
         reason=redact(found.cause),
         fix=redact(found.fix),
         evidence=list(found.evidence),
     )
 
 
-def _diagnose(failure: StageFailure, log: StageLog | None, signatures: Sequence[Path]) -> Diagnosis:
+def _diagnose(
+    failure: StageFailure, log: StageLog | None, signatures: Sequence[Path], known: Circumstances
+) -> tuple[Diagnosis, Status | None]:
+    """With the status, where the category is not to decide it."""
     stated = Diagnosis(failure.category or failure.otherwise, failure.reason, failure.fix, failure.evidence)
     if log is None or failure.category not in (None, "timeout"):
-        return stated
+        return stated, None
 
-    from mlconform.diagnosis import explain  # A run that passes never needs the signatures.
+    from mlconform.diagnosis.stages import explain_stage  # A run that passes never needs the signatures.
 
     try:
-        found = explain(log.path, extra_signatures=signatures, exit_status=failure.exit_status)
+        found, was_killed = explain_stage(log.path, signatures, failure.exit_status, known)
     except Exception as error:  # The failure itself must be reported, explained or not.
         log.note(f"This log could not be searched for a cause: {error!r}")
-        return stated
+        return stated, None
+    is_known, is_certain = found.category not in ("none", "unknown"), found.confidence == "certain"
+    cause = f"{GUESS}{found.cause}" if is_known and not is_certain else found.cause
     if failure.category == "timeout":
         # When a worker thread dies, LoadGen waits for its answer for ever.
-        if found.category == "gpu-memory":
-            return Diagnosis(found.category, f"{found.cause} It then hung.", found.fix, found.evidence)
-        hint = "" if found.category in ("none", "unknown") else f" Before that: {found.cause}"
-        return Diagnosis("timeout", stated.cause + hint, stated.fix, found.evidence)
-    if failure.exit_status and found.category == "invalid-run" and "INVALID" in found.evidence[0].text:
-        # Every short run is INVALID, so that is no reason for a program to fail.
-        return Diagnosis(stated.category, stated.cause, stated.fix or "Read the end of the log.")
-    if found.category not in ("none", "unknown"):
-        return found
-    cause = stated.cause
-    if any(line.text.strip() in found.cause for line in found.evidence):  # An error that has no signature.
-        cause = f"{cause.rstrip('.')}. {found.cause}"
-    elif found.evidence and failure.exit_status:
-        cause = f"{cause}. Its last line was: {found.evidence[-1].text.strip()}"
-    return Diagnosis(
-        stated.category, cause, stated.fix or found.fix or "Read the end of the log.", found.evidence
-    )
+        if found.category == "gpu-memory" and is_certain:
+            return replace(found, cause=f"{cause} It then hung."), None
+        hint = f" Before that: {cause}" if is_known else ""
+        return replace(stated, cause=stated.cause + hint, evidence=found.evidence), None
+    if is_known and is_certain:
+        return found, None
+    if is_known and (was_killed or stated.category == "unknown"):
+        return replace(found, cause=cause), "error" if was_killed else status_for(stated.category)
+    cause = f"{stated.cause.rstrip('.')}. {cause}" if cause else stated.cause
+    fix = stated.fix or found.fix or "Read the end of the log."
+    return Diagnosis(stated.category, cause, fix, found.evidence or stated.evidence), None

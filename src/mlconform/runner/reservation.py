@@ -102,7 +102,7 @@ class Reservation:
         if result.reason and result.reason not in messages:
             result.notes.append(result.reason)
         result.status, result.category, result.reason = "error", "driver", " ".join(messages)
-        result.fix = LOST_GPU_FIX
+        result.fix, result.confidence = LOST_GPU_FIX, "certain"
         self.card_at_fault = True
         return True
 

@@ -14,12 +14,21 @@ from mlconform.catalog.schema import AnswerFormat
 from mlconform.errors import StageFailure
 from mlconform.execution.log import StageLog
 from mlconform.hardware import usage
-from mlconform.hardware.processes import nobody
+from mlconform.hardware.processes import count_oom_kills, nobody
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Implementation, ProofTerms
 from mlconform.loadgen.logs import Detail
 from mlconform.loadgen.settings import Load, fewest_valid_queries, loadgen_scenario, new_stamp
-from mlconform.records import SCENARIOS, CellRecord, Proof, Scenario, Stage, StageRecord
+from mlconform.records import (
+    SCENARIOS,
+    CellRecord,
+    Circumstances,
+    Finding,
+    Proof,
+    Scenario,
+    Stage,
+    StageRecord,
+)
 from mlconform.redaction import redact
 from mlconform.runner.bench import Bench
 from mlconform.runner.engines import CellEngine
@@ -54,6 +63,7 @@ class CellWork:
     results: dict[Stage, LoadgenResult] = field(default_factory=dict)  # Of the stages that passed.
     proofs: list[Proof] = field(default_factory=list)  # Of the try that is under way.
     will_retry: bool = False  # Whether that try, if it fails, will be followed by another.
+    doubts: list[Finding] = field(default_factory=list)  # What preflight found and let pass.
 
     @cached_property
     def terms(self) -> ProofTerms:
@@ -121,11 +131,18 @@ class CellWork:
                 timeout=self.timeout(timed_as or stage),
                 on_tick=tick,
             )
+            oom_kills = count_oom_kills()
             try:
                 step(job)
                 result = StageRecord(status="pass")
             except Exception as error:
-                result = record_failure(error, log, self.bench.lab.signatures)
+                known = Circumstances(
+                    stage=stage,
+                    gpu=self.cell.gpu,
+                    warnings=tuple(self.doubts),
+                    host_ran_out=count_oom_kills() > oom_kills,
+                )
+                result = record_failure(error, log, self.bench.lab.signatures, known)
                 for fault in known_faults:
                     if re.search(fault.sign, result.reason):
                         result.reason, result.fix = f"{result.reason} {fault.cause}", fault.fix

@@ -21,7 +21,8 @@ def _check(work: CellWork, job: Job) -> None:
         job.log.note(f"{finding.severity} ({finding.category}): {finding.message} Fix: {finding.fix}")
     job.log.note(f"{len(findings)} finding(s)")
     errors = [f for f in findings if f.severity == "error" and not request.options.ignore_preflight]
-    work.record.warnings += [redact(f"{f.message} {f.fix}") for f in findings if f not in errors]
+    work.doubts = [f for f in findings if f not in errors]
+    work.record.warnings += [redact(f"{f.message} {f.fix}") for f in work.doubts]
     if errors:
         job.notes += [f"Also: {finding.message} {finding.fix}" for finding in errors[1:]]
         raise StageFailure(errors[0].message, category=errors[0].category, fix=errors[0].fix)
