@@ -29,7 +29,7 @@ def explain_stage(
     root = find_root(story, end, matcher, has_failed=bool(exit_status))
     if root is None:
         return Diagnosis("none", " ".join(_warned(known.warnings))), False
-    if root.known_by.rank == "lead" and _is_ruled_out(root.known_by, exit_status, known):
+    if _is_ruled_out(root.known_by, exit_status, known):
         root = replace(root, known_by=root.error)
     was_killed = root.known_by.signature.name in _KILLED and not root.known_by.signature.from_lab
     if was_killed and known.host_ran_out:
