@@ -5,6 +5,8 @@ import sys
 import textwrap
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.diagnosis.logs import DISK_FULL, MAKE_FAILED, OUT_OF_MEMORY, diagnose, progress, traceback
 from tests.diagnosis.stories import NO_DNS, NO_MODULE, ODD
@@ -49,7 +51,13 @@ def run(tmp_path):
             "permission",
             "13",
         ),
-        ("ImportError: numpy is too old", "ImportError: not built", "dependency", "numpy is too old"),
+        (
+            "ImportError: numpy is too old. Please upgrade it.",
+            "ImportError: not built",
+            "dependency",
+            "numpy is too old",
+        ),
+        (REFUSED, "OSError: You are trying to access a gated repo.", "permission", "gated repo"),
         ("KeyError: 'frob'", ODD, "unknown", ODD),
     ],
 )
@@ -57,6 +65,17 @@ def test_a_chain(first, second, link, category, quoted):
     found = diagnose(traceback(first), link, traceback(second), MAKE_FAILED)
     assert found.category == category
     assert quoted in found.evidence[0].text
+
+
+@given(
+    st.lists(
+        st.sampled_from([REFUSED, NOT_LOCAL, NO_FILE, NO_MODULE, ODD, DISK_FULL]), min_size=1, max_size=6
+    )
+)
+def test_any_chain_is_explained_by_one_of_its_exceptions(chain):
+    found = diagnose(f"\n{CAUSED}\n".join(traceback(f"{each}. Please look.") for each in chain))
+    assert found.category != "none"
+    assert found.evidence[0].text.removesuffix(". Please look.") in chain
 
 
 def test_an_exception_is_known_by_its_place_whatever_its_name(run):

@@ -9,15 +9,16 @@ from mlconform.diagnosis.survival import RETRY, is_work
 
 MOST_LINES = 16
 _GOES_ON = re.compile(r"[a-z]+[ ,.]")  # A plain word, and not the name of a program with a colon after it.
+_LOGGER = re.compile(r"^\S+ ?: ?\d+ [A-Z]+ ?\] -? ?")  # What is left of it without its time.
 # What follows a message and is no part of it: another program's words, a stack, or a page of help.
 _FOREIGN = re.compile(
     r"""\w*make(?:\[\d+\])?:\  | \S+:\ line\ \d+: | \[ | \+?[-=^*+]{5} | "{3} | [Uu]sage: | terminate\ called
       | \#?\d+\s+0x | frame\ \#\d | Call\ Stack | File\ " | Exception\ (?:raised\ from|ignored|in\ thread)
-      | Process\ \S+:$ | During\ handling | The\ above\ exception | (?:Original\ )?Traceback""",
+      | %\ Total | Process\ \S+:$ | During\ handling | The\ above\ exception | (?:Original\ )?Traceback""",
     re.X,
 )
 _SENTENCE_END = re.compile(
-    r"(?<=[a-z`'\")\]][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z])|\n(?=[A-Z][a-z]+ |hint: )"
+    r"(?<=[\w`'\")\]][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z])|\n(?=[A-Z][a-z]+ |hint: )"
 )
 _LABEL = re.compile(r"^.*?(?:Error|Exception|ERROR|error)\]?: +")
 _VERB = (
@@ -41,20 +42,26 @@ _STOCK_ADVICE = re.compile(
 
 def whole(line: Line) -> list[Line]:
     """The line, and those after it that belong to its message."""
-    lines, is_exception = [line], tracebacks.is_exception(line)
-    for following in () if line.is_fragment else islice(line.later(), MOST_LINES * bool(line.raw)):
-        said, latest = following.message, lines[-1].message
-        is_open = latest.endswith((":", ",")) or (_GOES_ON.match(said) and not latest.endswith((".", "!")))
-        is_plain = (
-            following.level == "unmarked" and following.indent >= line.indent and not is_work(following)
-        )
-        is_part = (is_plain and (is_exception or is_open or _ADVICE.search(said))) or said.startswith(
-            "hint: "
-        )
-        if _FOREIGN.match(said) or RETRY.search(said) or not (following.indent > line.indent or is_part):
+    lines = [line]
+    for following in islice(line.later(), MOST_LINES if line.raw and not line.is_fragment else 0):
+        if not _continues(lines, following):
             break
         lines.append(following)
     return lines
+
+
+def _continues(lines: list[Line], following: Line) -> bool:
+    first, latest, said = lines[0], lines[-1].message, following.message
+    if _FOREIGN.match(said) or RETRY.search(said):
+        return False
+    if following.indent > first.indent or said.startswith(
+        ("hint: ", '{"')
+    ):  # git's advice, a server's answer.
+        return True
+    if following.level != "unmarked" or following.indent < first.indent or is_work(following):
+        return False
+    is_open = latest.endswith((":", ",")) or (_GOES_ON.match(said) and not latest.endswith((".", "!")))
+    return bool(is_open or tracebacks.is_exception(first) or _ADVICE.search(said))
 
 
 def message_at(line: Line) -> str:
@@ -62,7 +69,7 @@ def message_at(line: Line) -> str:
 
 
 def text_of(lines: list[Line]) -> str:
-    return "\n".join(line.message for line in lines if line.message.strip("^~| "))
+    return "\n".join(_LOGGER.sub("", line.message) for line in lines if line.message.strip("^~| "))
 
 
 def encloses(outer: Line, inner: Line) -> bool:

@@ -1,7 +1,8 @@
 """Picks the root cause among the errors that were not survived, by the rules in docs/explain.md."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import reduce
+from itertools import islice, takewhile
 
 from mlconform.diagnosis import messages, survival, tracebacks
 from mlconform.diagnosis.ending import last_words
@@ -54,7 +55,8 @@ def _up_to_giving_up(hits: list[Hit]) -> list[Hit]:
 
 
 def _strongest(hits: list[Hit]) -> Hit | None:
-    inner = [hit for hit in hits if not any(_gives_way(hit, other) for other in hits if other is not hit)]
+    unchained = _one_of_each_chain(hits)
+    inner = [hit for hit in unchained if not any(_holds(hit, other) for other in unchained if other.is_error)]
     surest = min((hit for hit in inner if hit.is_error), key=_strength, default=None)
     counted = (
         hit
@@ -73,28 +75,34 @@ def _strength(hit: Hit) -> tuple[int, ...]:
     return RANKS.index(hit.rank), not hit.signature.from_lab, is_vague, place
 
 
-def _gives_way(hit: Hit, other: Hit) -> bool:
-    """Whether the log's structure says that `other` is the more telling of the two."""
-    if not other.is_error:
-        return False
-    if messages.encloses(hit.line, other.line):
-        return other.is_known or not hit.is_known
-    first, second = sorted((hit, other), key=lambda each: each.line.offset)
-    if not tracebacks.is_exception(first.line):
-        return False
-    if not tracebacks.is_exception(second.line):
-        is_one_message = second.line.number <= messages.whole(first.line)[-1].number
-        return is_one_message and other.is_known and not hit.is_known
-    return tracebacks.are_chained(first.line, second.line) and other is _better_of_chain(first, second)
+def _holds(outer: Hit, inner: Hit) -> bool:
+    """Whether one error is set in under another, or is a later line of its message, and says as much."""
+    if messages.encloses(outer.line, inner.line):
+        return inner.is_known or not outer.is_known
+    says_more = inner.is_known and not outer.is_known and tracebacks.is_exception(outer.line)
+    return says_more and outer.line.number < inner.line.number <= messages.whole(outer.line)[-1].number
+
+
+def _one_of_each_chain(hits: list[Hit]) -> list[Hit]:
+    chains: list[list[Hit]] = []
+    for hit in (hit for hit in hits if tracebacks.is_exception(hit.line)):
+        if chains and tracebacks.are_chained(chains[-1][-1].line, hit.line):
+            chains[-1].append(hit)
+        else:
+            chains.append([hit])
+    others = [hit for hit in hits if not tracebacks.is_exception(hit.line)]
+    return others + [reduce(_better_of_chain, chain) for chain in chains]
 
 
 def _better_of_chain(first: Hit, second: Hit) -> Hit:
     """The later exception is the authors' own account of the earlier, unless it knows less."""
-    if not second.is_error or first.category in _EXHAUSTION:
-        return first
+    if not (first.is_error and second.is_error) or first.category in _EXHAUSTION:
+        return first if first.is_error else second
     sureness = [hit.is_known + (hit.is_known and not hit.signature.rule.guess) for hit in (first, second)]
-    is_same_story = first.is_known and first.category == second.category
-    return first if sureness[0] + is_same_story > sureness[1] else second
+    advises_too = first.category == second.category and bool(
+        messages.advice_in(messages.message_at(first.line))
+    )
+    return first if sureness[0] + advises_too > sureness[1] else second
 
 
 def _is_beside_the_point(survived: Hit, error: Hit) -> bool:
@@ -148,14 +156,16 @@ def _stopped_the_run(error: Hit, failure: list[Hit]) -> bool:
     """Whether the log shows that it did. Otherwise it is a guess that it did."""
     if error.is_lasting or not error.line.raw:
         return True
-    if error.fate != "fatal":
+    fatal = [hit for hit in failure if hit.is_error]
+    if error.fate != "fatal" and fatal:
         explained = (error.category, *error.signature.rule.explains)
-        return error.rank != "hint" and all(hit.category in explained for hit in failure if hit.is_error)
-    if error.rank in ("hint", "lead") and error.line.level != "error":
-        following = next(error.line.later(), None)
+        if error.rank == "hint" or any(hit.category not in explained for hit in fatal):
+            return False
+    elif error.fate != "fatal" or (error.rank in ("hint", "lead") and error.line.level != "error"):
+        speaker = error.line.message.partition(": ")[0] + ": "
+        following = next((line for line in error.line.later() if not line.message.startswith(speaker)), None)
         return following is None or _is_among(following, failure)
-    passed_on = (
-        hit.line.offset for hit in failure if hit.rank == "wrapper" and hit.line.offset >= error.line.offset
-    )
-    until = next(passed_on, None)
-    return not survival.went_on(error.line.after[: None if until is None else until - error.line.offset])
+    passed_on = [hit for hit in failure if hit.rank == "wrapper" and hit.line.offset >= error.line.offset]
+    until = passed_on[0].line.number if passed_on else None
+    between = takewhile(lambda line: until is None or line.number < until, error.line.later())
+    return sum(survival.is_work(line) and not line.indent for line in between) < survival.LEAST_WORK

@@ -14,8 +14,6 @@ from mlconform.diagnosis.signature import Signature
 
 _DISTANT_LINES = 200
 _KEPT_OF_A_KIND = 4  # An episode's first three and its last, so that memory does not grow with the log.
-# How many lines, and how much work, may follow a `hint` that ends the log. One that says "error" gets more.
-_LAST_WORD = {False: (2, 0), True: (30, 8)}
 
 
 @dataclass(frozen=True)
@@ -69,10 +67,7 @@ class Story:
             self._sign_off = Event(hit, self._episode)
         else:
             self._record(hit)
-            is_last_word = hit.fate == "fatal" and self.opening is not None and not hit.line.follows_skipped
-            if is_last_word and survival.ends_a_run(
-                hit.line, self.opening if hit.gives_up or tracebacks.is_exception(hit.line) else None
-            ):
+            if self._ends_a_run(hit):
                 following = Story(opening=self.opening)
                 following.earlier_run, self.earlier_run = self, None
                 return following
@@ -85,7 +80,7 @@ class Story:
         self._events = {kind: events for kind, events in kept.items() if events}
 
     def failure(self, *, has_failed: bool) -> list[Hit]:
-        """Its errors, and whatever passed them on, however much later. Empty if the log shows none."""
+        """Its errors, whatever passed them on later, and the warnings that could explain it."""
         events = self._in_order
         proofs = [event for event in events if self._proves_failure(event)]
         if not events or not (proofs or has_failed):
@@ -97,9 +92,7 @@ class Story:
             for event in events
             if event.episode >= (last if event.hit.rank == "hint" else first).episode
             or event.hit.is_lasting
-            or (
-                event.hit.fate == "warning" and event.hit.rank in ("cause", "symptom")
-            )  # It holds all through.
+            or (event.hit.fate == "warning" and event.hit.rank in ("cause", "symptom"))
         ]
 
     def _proves_failure(self, event: Event) -> bool:
@@ -119,27 +112,35 @@ class Story:
             return event.episode == sign_off.episode and is_fatal
         return hit.rank != "hint" or _ends_the_log(hit)
 
+    def _ends_a_run(self, hit: Hit) -> bool:
+        if self.opening is None or hit.fate != "fatal" or hit.line.follows_skipped:
+            return False
+        is_last_word = hit.gives_up or tracebacks.is_exception(hit.line)
+        return survival.ends_a_run(hit.line, self.opening if is_last_word else "")
+
     def _record(self, hit: Hit) -> None:
-        if survival.GIVES_UP.search(hit.line.message):
+        if survival.GIVES_UP.search(hit.line.message) and any(fate == "retried" for _, fate in self._events):
             self._revive_retried()
-        kept = self._events.setdefault((hit.signature, hit.fate), [])
-        if kept and kept[0].episode != self._episode:
-            kept.clear()
-        kept[_KEPT_OF_A_KIND - 1 :] = [Event(hit, self._episode)]
+        self._keep(Event(hit, self._episode))
         if hit.fate == "fatal":
             self._sign_off = None
             if hit.gives_up:
                 self._gave_up_at = hit.line.offset
 
     def _revive_retried(self) -> None:
-        """Every try has failed, so the first one's error is fatal too, whatever work came between."""
-        for signature, fate in list(self._events):
-            if fate == "retried":
-                tries = [
-                    Event(replace(e.hit, fate="fatal"), self._episode)
-                    for e in self._events.pop((signature, fate))
-                ]
-                self._events[signature, "fatal"] = tries
+        """Every try has failed, so all of them are one failure, whatever work came between."""
+        events, self._events = self._in_order, {}
+        since = min((e.episode for e in events if e.hit.fate == "retried"), default=self._episode)
+        for event in events:
+            hit = replace(event.hit, fate="fatal") if event.hit.fate == "retried" else event.hit
+            episode = self._episode if event.episode >= since else event.episode
+            self._keep(Event(hit, episode))
+
+    def _keep(self, event: Event) -> None:
+        kept = self._events.setdefault((event.hit.signature, event.hit.fate), [])
+        if kept and kept[0].episode != event.episode:
+            kept.clear()
+        kept[_KEPT_OF_A_KIND - 1 :] = [event]
 
     def _advance(self, line: Line) -> None:
         previous, self._previous = self._previous, line
@@ -147,7 +148,8 @@ class Story:
             return
         between = line.offset - previous.offset - len(previous.raw)
         is_distant = line.number - previous.number > _DISTANT_LINES and not line.frame_above
-        if is_distant or (between > 0 and survival.went_on(line.before[-between:])):
+        work = survival.count_progress(line.before[-between:]) if between > 0 else 0
+        if is_distant or work >= survival.LEAST_WORK:
             self._episode += 1
 
     def _clear(self, success: Hit) -> None:
@@ -168,10 +170,7 @@ class Story:
 
 
 def _ends_the_log(hit: Hit) -> bool:
-    most_lines, most_work = _LAST_WORD[not hit.is_known and hit.line.level == "error"]
-    most_lines *= hit.is_known or hit.line.level == "error"  # Programs say "failed to" and go on.
-    after = hit.line.after
-    lines = list(islice(hit.line.later(), most_lines + 1))
-    return (
-        len(after) < AFTER_BYTES and len(lines) <= most_lines and survival.count_progress(after) <= most_work
-    )
+    """Programs say "failed to" and go on, so less may follow that than a line that calls itself an error."""
+    most_lines, most_work = (2, 0) if hit.is_known else (30, 8) if hit.line.level == "error" else (0, 0)
+    is_near = len(hit.line.after) < AFTER_BYTES and not any(islice(hit.line.later(), most_lines, None))
+    return is_near and survival.count_progress(hit.line.after) <= most_work

@@ -51,7 +51,7 @@ _WORK = re.compile(
             | .*\b(?i:successful|succeeded|passed) ))""",
     re.X,
 )
-_PROGRESS_LINES = 3
+LEAST_WORK = 3  # Lines of it, which show that a program has gone on.
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)")
 _PAUSE_BETWEEN_RUNS = timedelta(hours=1)
 _AUTOMATION_STARTS = re.compile(r"(?:INFO ?\] - |INFO:root:)\* (?:mlcr|cm run script) ")
@@ -80,10 +80,6 @@ def count_progress(text: bytes) -> int:
     return len(_PROGRESS.findall(text))
 
 
-def went_on(text: bytes) -> bool:
-    return count_progress(text) >= _PROGRESS_LINES
-
-
 def is_work(line: Line) -> bool:
     # NCCL logs the way back from a failed call at the level of its ordinary work.
     if line.level in ("error", "warning") or re.search(r"NCCL INFO \S+ -> \d", line.message):
@@ -93,7 +89,7 @@ def is_work(line: Line) -> bool:
     return bool(count_progress(b"\n" + line.raw)) and not line.message.lower().endswith(("error", "failed"))
 
 
-def ends_a_run(line: Line, opening: str | None) -> bool:
+def ends_a_run(line: Line, opening: str) -> bool:
     """Whether another run was appended to the log right after this error.
 
     One starts with the log's first words, the automation's top-level line, or work after a pause.

@@ -71,8 +71,9 @@ def telling_frame(chain: list[Line]) -> Frame | None:
     return min(frames, key=lambda frame: _LIBRARY.search(frame.path) is not None, default=None)
 
 
-def are_chained(first: Line, second: Line) -> bool:
-    """Whether the second exception was raised while handling the first, or one that came of it."""
+def are_chained(one: Line, other: Line) -> bool:
+    """Whether the later exception was raised while handling the earlier, or one that came of it."""
+    first, second = sorted((one, other), key=lambda line: line.offset)
     between = second.before[max(0, len(second.before) - (second.offset - first.offset)) :]
     _, *tracebacks = parts = between.split(HEADING.encode())
     return bool(tracebacks) and all(_LINK.search(part[-600:]) for part in islice(parts, len(tracebacks)))

@@ -109,13 +109,12 @@ def _specifics(root: Root, said: str, told: str) -> Iterator[str]:
     told += said
     exception = next(filter(tracebacks.is_exception, (line, *islice(line.earlier(), 2))), None)
     if exception and root.error.rank != "wrapper":
-        later = (hit.line for hit in root.company if hit.line.offset > exception.offset)
-        chained = [each for each in later if tracebacks.are_chained(exception, each)]
-        if frame := tracebacks.telling_frame([exception, *chained]):
+        chained = [hit.line for hit in root.company if tracebacks.are_chained(exception, hit.line)]
+        if frame := tracebacks.telling_frame(sorted([exception, *chained], key=lambda each: each.offset)):
             told += frame.source
             source = f": `{_safe(frame.source, _LONGEST_DETAIL)}`" if frame.source else ""
             yield f"(in {_safe(frame.path, _LONGEST_DETAIL, len(frame.path))}, line {frame.line}{source})."
-    others = [messages.message_at(hit.line) for hit in reversed(root.company) if hit.rank != "wrapper"]
+    others = [messages.message_at(hit.line) for hit in reversed(root.company) if _adds_to(root, hit)]
     if not root.error.is_known or root.error.rank == "wrapper":
         before = next(((exception and tracebacks.heading_of(exception)) or line).earlier(), None)
         if before and before.level != "warning" and not _NO_NEWS.search(before.message):
@@ -127,6 +126,13 @@ def _specifics(root: Root, said: str, told: str) -> Iterator[str]:
     kind, subject = _SUBJECTS.get(root.known_by.category, ("", None))
     if subject and not subject.search(told) and (named := subject.findall(redact(line.text_before))):
         yield f"The last {kind} that the log names before it is {_safe(named[-1], _LONGEST_DETAIL)}."
+
+
+def _adds_to(root: Root, hit: Hit) -> bool:
+    """A known hint that lost is beside the point, and a wrapper only helps where nothing else does."""
+    if hit.rank == "wrapper":
+        return _says_nothing(root) and not hit.gives_up
+    return not (hit.rank == "hint" and hit.is_known)
 
 
 def _names_more(text: str, told: str) -> bool:
