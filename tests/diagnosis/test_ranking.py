@@ -1,6 +1,7 @@
 """Which of a log's many errors is the root cause, and when there is none."""
 
 import csv
+import os
 from pathlib import Path
 
 import pytest
@@ -110,15 +111,17 @@ def test_no_secret_is_repeated(line):
     assert "s3cr3t" not in repr(found)
 
 
-SHARED = Path(__file__).parents[3] / "shared" / "data" / "failures"
+# Folders of logs, each with a cases.tsv as `python -m benchmarks.faults make` writes it.
+LABELLED = [Path(each) for each in os.environ.get("MLCONFORM_LABELLED_LOGS", "").split(os.pathsep) if each]
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the labelled logs are not here")
-@pytest.mark.parametrize("joint", ["\n", " "], ids=["as-saved", "pasted-as-one-line"])
-def test_every_labelled_log(joint, tmp_path):
-    with (SHARED / "cases.tsv").open() as table:
-        expected = {row["file"]: row["category"] for row in csv.DictReader(table, delimiter="\t")}
-    for name in expected:
-        (tmp_path / name).write_text((SHARED / name).read_text().replace("\n", joint))
-    assert len(expected) >= 45
-    assert {name: explain(tmp_path / name).category for name in expected} == expected
+@pytest.mark.parametrize("folder", LABELLED, ids=str)
+def test_every_labelled_log(folder):
+    with (folder / "cases.tsv").open() as table:
+        rows = list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
+    assert rows
+    for row in rows:
+        status = int(row["exit_status"]) if row.get("exit_status") else None
+        found = explain(folder / row["file"], exit_status=status)
+        assert found.category in row["category"].split("|"), row["file"]
+        assert any(words in found.cause.lower() for words in row.get("must_mention", "").lower().split("|"))

@@ -109,7 +109,7 @@ def test_the_last_line_is_quoted_when_nothing_else_is_known():
         ([traceback(OUT_OF_MEMORY), MAKE_FAILED], "gpu-memory", "certain"),
         ([traceback(NO_MODULE), *["INFO: Shutting down"] * 4], "dependency", "certain"),
         (
-            ["a.cc:1:9: fatal error: a.h: No such file or directory", MAKE_FAILED, progress(9)],
+            ["a.cc:1:9: fatal error: a.h: No such file or directory", MAKE_FAILED, progress(9), MAKE_FAILED],
             "dependency",
             "certain",
         ),

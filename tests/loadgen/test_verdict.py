@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -17,9 +18,8 @@ from mlconform.loadgen.settings import Load, fewest_valid_queries
 from mlconform.loadgen.verdict import judge
 from mlconform.records import SCENARIOS
 from tests.support import harness
-from tests.support.suite import CHECKOUT
 
-PUBLISHED = CHECKOUT.parent / "shared" / "data" / "loadgen-logs"
+PUBLISHED = Path(os.environ.get("MLCONFORM_LOADGEN_LOGS", ""))
 SLOW = "issue = lambda samples: (time.sleep(0.02), answer(samples))"
 ACCURACY = """
 import ctypes
@@ -202,7 +202,7 @@ def test_the_command_prints_the_verdict_and_exits_by_it(healthy, tmp_path, mlcon
     assert (missing.ret, "nowhere is not a folder" in missing.stderr) == (2, True)
 
 
-@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="needs the published logs beside the checkout")
+@pytest.mark.skipif(not PUBLISHED.name, reason="MLCONFORM_LOADGEN_LOGS names no folder of published logs")
 def test_published_results_read_as_loadgen_printed_them():
     rows = list(csv.DictReader((PUBLISHED / "expected.tsv").read_text().splitlines(), delimiter="\t"))
     assert rows

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 
 from mlconform.diagnosis import messages, survival, tracebacks
 from mlconform.diagnosis.ending import last_words
@@ -41,7 +41,7 @@ def find_root(story: Story, end: Line, matcher: Matcher, *, has_failed: bool) ->
     if not known_by.is_known and (outlived := _outlived_cause(story, error)):
         return Root(outlived, outlived, False, (error,))
     is_plain = known_by.is_known and known_by.rank != "lead" and not known_by.signature.rule.guess
-    return Root(error, known_by, is_plain and _stopped_the_run(error, failure), company)
+    return Root(error, known_by, is_plain and _stopped_the_run(error, failure, matcher), company)
 
 
 def _up_to_giving_up(hits: list[Hit]) -> list[Hit]:
@@ -91,7 +91,7 @@ def _one_of_each_chain(hits: list[Hit]) -> list[Hit]:
         else:
             chains.append([hit])
     others = [hit for hit in hits if not tracebacks.is_exception(hit.line)]
-    return others + [reduce(_better_of_chain, chain) for chain in chains]
+    return others + [reduce(_better_of_chain, each) for each in chains]
 
 
 def _better_of_chain(first: Hit, second: Hit) -> Hit:
@@ -152,7 +152,7 @@ def _outlived_cause(story: Story, error: Hit) -> Hit | None:
     return None
 
 
-def _stopped_the_run(error: Hit, failure: list[Hit]) -> bool:
+def _stopped_the_run(error: Hit, failure: list[Hit], matcher: Matcher) -> bool:
     """Whether the log shows that it did. Otherwise it is a guess that it did."""
     if error.is_lasting or not error.line.raw:
         return True
@@ -165,7 +165,11 @@ def _stopped_the_run(error: Hit, failure: list[Hit]) -> bool:
         speaker = error.line.message.partition(": ")[0] + ": "
         following = next((line for line in error.line.later() if not line.message.startswith(speaker)), None)
         return following is None or _is_among(following, failure)
-    passed_on = [hit for hit in failure if hit.rank == "wrapper" and hit.line.offset >= error.line.offset]
-    until = passed_on[0].line.number if passed_on else None
-    between = takewhile(lambda line: until is None or line.number < until, error.line.later())
-    return sum(survival.is_work(line) and not line.indent for line in between) < survival.LEAST_WORK
+    later = takewhile(lambda line: not _passes_on(line, matcher), chain([error.line], error.line.later()))
+    work = [line for line in islice(later, 1, None) if survival.is_work(line) and not line.indent]
+    return len(work) < survival.LEAST_WORK
+
+
+def _passes_on(line: Line, matcher: Matcher) -> bool:
+    hit = matcher.match(line)
+    return hit is not None and hit.rank == "wrapper" and tracebacks.HEADING not in line.message

@@ -67,7 +67,8 @@ def telling_frame(chain: list[Line]) -> Frame | None:
     for line in (line for exception in chain for line in above(exception)):
         if found := FRAME.match(line.message):
             frames.append(Frame(found["path"], found["line"], source))
-        source = "" if found or not line.message.strip("^~ ") else line.message
+        is_source = not found and HEADING not in line.message and line.message.strip("^~ ")
+        source = line.message if is_source else ""
     return min(frames, key=lambda frame: _LIBRARY.search(frame.path) is not None, default=None)
 
 

@@ -130,7 +130,7 @@ def _specifics(root: Root, said: str, told: str) -> Iterator[str]:
 
 def _adds_to(root: Root, hit: Hit) -> bool:
     """A known hint that lost is beside the point, and a wrapper only helps where nothing else does."""
-    if hit.rank == "wrapper":
+    if hit.rank == "wrapper" or (hit.is_bare and not hit.is_known):
         return _says_nothing(root) and not hit.gives_up
     return not (hit.rank == "hint" and hit.is_known)
 
