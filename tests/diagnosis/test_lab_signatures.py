@@ -6,7 +6,7 @@ import pytest
 
 from mlconform.diagnosis import check_signature_files, explain
 from mlconform.errors import InputError
-from tests.diagnosis.logs import OUT_OF_MEMORY, diagnose
+from tests.diagnosis.logs import MAKE_FAILED, OUT_OF_MEMORY, diagnose, traceback
 
 FILER = """
 [signature.stale-filer]
@@ -50,6 +50,37 @@ def test_beats_a_built_in_one_on_the_same_line_and_only_when_given(write):
 def test_can_declare_a_line_harmless(write):
     files = write('[signature.probe]\nrank = "harmless"\nmatch = ["^probe: "]\nexample = "probe: x"')
     assert diagnose(f"probe: {OUT_OF_MEMORY}", extra_signatures=files).category == "none"
+
+
+def ranked(rank):
+    return f'[signature.it]\nrank = "{rank}"\ncategory = "network"\nmatch = ["filer wobbles"]\n' + (
+        'cause = "It wobbles."\nfix = "Steady it."\nexample = "filer wobbles"'
+    )
+
+
+@pytest.mark.parametrize(
+    "rank", ["cause", "symptom", "lead", "crash", "verdict", "hint", "complaint", "wrapper", "mention"]
+)
+def test_every_released_rank_of_failure_still_names_it(write, rank):
+    found = diagnose(
+        "Starting", "ERROR: the filer wobbles", MAKE_FAILED, extra_signatures=write(ranked(rank))
+    )
+    assert (found.category, found.cause, found.fix) == ("network", "It wobbles.", "Steady it.")
+
+
+@pytest.mark.parametrize(
+    ("rank", "line"), [("harmless", "OSError: filer wobbles"), ("success", "filer wobbles")]
+)
+def test_every_released_rank_of_health_still_excuses_an_exception(write, rank, line):
+    lines = [traceback(line)] if rank == "harmless" else [traceback(OUT_OF_MEMORY), line]
+    assert diagnose(*lines, extra_signatures=write(ranked(rank))).category == "none"
+
+
+def test_a_verdict_holds_with_exit_status_zero(write):
+    assert (
+        diagnose("filer wobbles", exit_status=0, extra_signatures=write(ranked("verdict"))).category
+        == "network"
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,6 @@ def run(tmp_path):
         (REFUSED, NOT_LOCAL, "missing-artifact", NOT_LOCAL),
         ("KeyError: 'frob'", NO_MODULE, "dependency", NO_MODULE),
         (NO_MODULE, NO_FILE, "missing-artifact", NO_FILE),
-        (NO_FILE, ODD, "missing-artifact", NO_FILE),
         (NO_FILE, "RuntimeError: Building engines failed!", "missing-artifact", NO_FILE),
         (OUT_OF_MEMORY, NO_FILE, "gpu-memory", OUT_OF_MEMORY),
         (DISK_FULL, NOT_LOCAL, "disk-space", DISK_FULL),
@@ -76,6 +75,25 @@ def test_any_chain_is_explained_by_one_of_its_exceptions(chain):
     found = diagnose(f"\n{CAUSED}\n".join(traceback(f"{each}. Please look.") for each in chain))
     assert found.category != "none"
     assert found.evidence[0].text.removesuffix(". Please look.") in chain
+
+
+def test_a_handled_error_is_the_cause_only_of_what_reports_it():
+    for link, source, confidence in (
+        (CAUSED, "a()", "certain"),
+        (HANDLING, "raise B", "certain"),
+        (HANDLING, "a()", "guess"),
+    ):
+        found = diagnose(traceback(NO_FILE), link, traceback(ODD, source=source))
+        assert (found.category, found.confidence, ODD in found.cause) == (
+            "missing-artifact",
+            confidence,
+            True,
+        )
+
+
+def test_another_ranks_lines_are_no_part_of_a_message():
+    found = diagnose(*(f"[rank0]: {line}" for line in traceback(ODD).split("\n")), "[rank1]: at batch four")
+    assert "batch four" not in found.cause
 
 
 def test_an_exception_is_known_by_its_place_whatever_its_name(run):
@@ -241,11 +259,16 @@ def test_what_a_tool_says_of_every_error_is_no_advice(words):
     assert "advises" not in diagnose(traceback(f"{OUT_OF_MEMORY}. {words}")).fix
 
 
+def test_an_error_that_starts_like_an_order_is_no_advice():
+    assert "advises" not in diagnose(traceback("RuntimeError: Set changed size during iteration")).fix
+
+
 @pytest.mark.parametrize(
     "lines",
     [
         [traceback("ValueError: refused for this reason:\n  password=s3cr3tvalue")],
         [traceback(ODD, source='log_in(token="s3cr3tvalue")')],
+        [traceback(ODD, source='get(url, auth=("lab", "s3cr3tvalue"))')],
         [traceback("ImportError: no. Please run with --hf-token s3cr3tvalue first.")],
         ["GET https://lab:s3cr3tvalue@example.org/a.npy", "OSError: Connection reset by peer"],
         ["curl -u lab:s3cr3tvalue example.org/a", traceback(ODD)],

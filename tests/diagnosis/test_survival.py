@@ -40,9 +40,12 @@ def stamped(day, words):
 
 
 RUNS = {
-    "same-first-words": (["make run", traceback(OUT_OF_MEMORY), MAKE_FAILED], ["make run", progress(4)]),
+    "same-first-words": (
+        ["make run", traceback(OUT_OF_MEMORY), MAKE_FAILED, MAKE_FAILED],
+        ["make run", progress(4)],
+    ),
     "automation": ([stamped(1, f"ERROR] - {OUT_OF_MEMORY}")], [stamped(1, "INFO] - * mlcr detect,os")]),
-    "pause": ([stamped(1, "INFO] Go"), traceback(OUT_OF_MEMORY)], [stamped(2, "INFO] Loading")]),
+    "pause": ([stamped(1, "INFO] Go"), traceback(OUT_OF_MEMORY)], [stamped(2, "INFO] Loading")] * 3),
 }
 
 
@@ -63,12 +66,26 @@ def test_only_the_last_run_of_an_appended_log_is_judged(name):
         ["Fetching", traceback(DISK_FULL), "Retrying", "Fetching", "Giving up"],
         ["tick", "tock", "tick", traceback(DISK_FULL), "tick", "tock"],
         ["tick", traceback(DISK_FULL), "tick", "tick"],
+        ["Loading the model", traceback(DISK_FULL), "Loading the model", "Loaded"],
+        [stamped(1, "INFO] Go"), traceback(DISK_FULL), stamped(2, "INFO] Waiting for the workers")],
         ["*****", traceback(DISK_FULL), "*****", "a summary"],
         [stamped(1, "INFO] Go"), traceback(DISK_FULL), stamped(2, "ERROR] no answer")],
     ],
 )
-def test_what_only_looks_like_another_run(lines):
-    assert diagnose(*lines).category == "disk-space"
+@pytest.mark.parametrize("status", [None, 1])
+def test_what_only_looks_like_another_run(lines, status):
+    assert diagnose(*lines, exit_status=status).category == "disk-space"
+
+
+@pytest.mark.parametrize("failure", [traceback(DISK_FULL), "Result is : INVALID"])
+def test_a_run_that_starts_alike_and_has_an_end_of_its_own_is_another(failure):
+    assert diagnose("Starting", failure, "Starting", VALID).category == "none"
+    assert diagnose("Starting", failure, "Starting", traceback(NO_MODULE)).category == "dependency"
+
+
+def test_a_success_that_a_buffer_held_up_does_not_hide_why_the_run_failed():
+    assert diagnose(traceback(DISK_FULL), VALID, exit_status=1).category == "disk-space"
+    assert diagnose(traceback(DISK_FULL), VALID).confidence == "guess"
 
 
 @pytest.mark.parametrize("status", [None, 1])
@@ -76,6 +93,9 @@ def test_what_only_looks_like_another_run(lines):
     ("lines", "category", "words"),
     [
         (["DATA_DIR not set"], "bad-config", "DATA_DIR"),
+        (["rules.mk:1: *** DATA_DIR not set.  Stop."], "bad-config", "DATA_DIR"),
+        (["rules.mk:2: *** missing separator.  Stop."], "unknown", "separator"),
+        (["Model file resnet50.onnx does not exist"], "missing-artifact", "resnet50.onnx"),
         (["Error: the environment variable MODEL_DIR is not set"], "bad-config", "MODEL_DIR"),
         (
             ["usage: main.py [-h]", "main.py: error: valid scenarios: Offline"],

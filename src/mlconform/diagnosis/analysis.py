@@ -17,7 +17,7 @@ from mlconform.diagnosis.ranking import Root, find_root
 from mlconform.diagnosis.reader import Block, read_blocks
 from mlconform.diagnosis.story import Story
 from mlconform.errors import InputError
-from mlconform.records import Diagnosis
+from mlconform.records import Confidence, Diagnosis
 
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\a\b\t\n\f\r\x1b"))
 _MOST_CONTROL_BYTES_IN_TEXT = 0.03
@@ -55,21 +55,15 @@ def explain_stream(
     matcher = matcher_with(extra_signatures)
     story, end = follow(stream, name, matcher, exit_status)
     root = find_root(story, end, matcher, has_failed=bool(exit_status))
-    # A harness exits with 0 after a bad verdict.
-    if root and (exit_status != 0 or root.error.is_lasting):
-        found = wording.diagnose(root)
-    elif root:
-        found = _no_failure("The command exited with status 0. If it failed all the same, start here.", root)
-    else:
-        found = _healthy(story, end, matcher)
-    if found.category == "none" and exit_status == 0:
-        found = amend(found, confidence="guess" if root else "certain")
-    if story.earlier_run and found.category in ("none", "unknown"):
-        earlier = find_root(story.earlier_run, end, matcher, has_failed=True)
-        if earlier and earlier.error.line.raw:
-            note = f"An earlier run in this log had an error, at line {earlier.error.line.number}."
-            note += f" {wording.diagnose(earlier).cause}" * (found.category == "unknown" and _is_silent(root))
-            found = amend(found, cause=f"{found.cause} {note}")
+    earlier = story.earlier_run and find_root(story.earlier_run, end, matcher, has_failed=True)
+    is_silent = root is None or (root.error.is_bare and not root.known_by.is_known)
+    if earlier and story.earlier_run and is_silent and not (story.earlier_run.has_ended or story.ended_well):
+        root, earlier = replace(earlier, is_certain=False), None
+    found = _judge(root, exit_status) if root else _healthy(story, end, exit_status)
+    if earlier and found.category in ("none", "unknown"):
+        note = f"An earlier run in this log had an error, at line {earlier.error.line.number}."
+        note += f" {wording.diagnose(earlier).cause}" if root and is_silent else ""
+        return amend(found, cause=f"{found.cause} {note}")
     return found
 
 
@@ -87,9 +81,11 @@ def follow(
         for line in lines_at(block, positions, sampled=sampled):
             if hit := matcher.match(line):
                 _distrust_opening(story, block, unread, line.offset - block.offset)
-                story, unread = story.add(hit), line.offset - block.offset
+                story, unread = story.at(line), line.offset - block.offset
+                story.add(hit)
         _distrust_opening(story, block, unread, block.end)
     end = end_of(block)
+    story = story.at(end)
     if exit_status:
         story.opening = None
         story.add(_hit_for_status(exit_status, end))
@@ -123,15 +119,21 @@ def _distrust_opening(story: Story, block: Block, start: int, end: int) -> None:
             story.opening = ""
 
 
-def _is_silent(root: Root | None) -> bool:
-    return root is None or root.error.is_bare
+def _judge(root: Root, exit_status: int | None) -> Diagnosis:
+    if exit_status != 0 or root.error.is_lasting or root.error.rank == "verdict":  # A harness exits with 0.
+        return wording.diagnose(root)
+    return _no_failure("The command exited with status 0. If it failed all the same, start here.", root)
 
 
-def _healthy(story: Story, end: Line, matcher: Matcher) -> Diagnosis:
+def _healthy(story: Story, end: Line, exit_status: int | None) -> Diagnosis:
+    is_plain = exit_status == 0 or (story.success and not story.overtaken)
+    confidence: Confidence = "certain" if is_plain else "guess"
     if story.success:
-        return Diagnosis(
-            "none", "No failure: the log reports success.", "", wording.evidence_of(story.success)
+        cause = "No failure: the log reports success."
+        cause += (
+            f" An error comes just before, at line {story.overtaken.line.number}." if story.overtaken else ""
         )
+        return Diagnosis("none", cause, "", wording.evidence_of(story.success), confidence)
     if _is_binary(end.before):
         return Diagnosis(
             "unknown", "This is not a text log, and no known error is in it.", _CAPTURE, (), "guess"
@@ -143,7 +145,7 @@ def _healthy(story: Story, end: Line, matcher: Matcher) -> Diagnosis:
         if hit.fate == "warning" and hit.rank == "cause":
             root = Root(hit, hit, False)
             return _no_failure(f"{_NO_FAILURE} If the run did fail, start from this warning.", root)
-    return Diagnosis("none", _NO_FAILURE, confidence="guess")
+    return Diagnosis("none", _NO_FAILURE, confidence=confidence)
 
 
 def _no_failure(why: str, root: Root) -> Diagnosis:

@@ -26,7 +26,8 @@ def last_words(before: Line, matcher: Matcher, *, has_failed: bool) -> Hit | Non
     for line in _outside_warnings(lines[::-1]):
         known, is_frame = matcher.match(line), FRAME.match(line.message)
         if known and (known.rank in ("harmless", "success", "sign-off") or known.fate != "fatal"):
-            hits, said = (hits, said) if known.signature.rank == "harmless" else ([], None)
+            if known.rank != "harmless" or tracebacks.is_exception(line):
+                hits, said = [], None
         elif not is_frame and (line.is_quotation or line.level == "info" or fate_of(line) != "fatal"):
             continue
         elif is_frame or known or plain.first_match(line) or _labs_mention(line, matcher):

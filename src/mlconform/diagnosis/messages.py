@@ -17,13 +17,14 @@ _FOREIGN = re.compile(
       | %\ Total | Process\ \S+:$ | During\ handling | The\ above\ exception | (?:Original\ )?Traceback""",
     re.X,
 )
+_RANK = re.compile(r"^(?:\[(?:rank|default)\d+\]|\[\d+,\d+\]|\d+: |\([\w ]+ pid=\d+)")
 _SENTENCE_END = re.compile(
     r"(?<=[\w`'\")\]][.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z])|\n(?=[A-Z][a-z]+ |hint: )"
 )
 _LABEL = re.compile(r"^.*?(?:Error|Exception|ERROR|error)\]?: +")
 _VERB = (
     "(?:(?:re-?)?(?:try|use|run|set|install|build)|up(?:grade|date)|(?:de|in)crease|reduce|lower|make sure"
-    "|ensure|consider|check|pass|specify|provide|add|remove|download|enable|disable|choose|call|perhaps)"
+    "|ensure|consider|check|pass|specify|provide|add|remove|download|enable|disable|choose|call|tell)"
 )
 _ADVICE = re.compile(
     rf"^(?:hint: )?{_VERB} (?!fail|error|attempt|of\b|[\d:])|^(?:To|If) .*[,:] (?:then )?{_VERB}\b|\bplease\b"
@@ -33,7 +34,8 @@ _ADVICE = re.compile(
 )
 # Said with every error of a tool, whatever its cause.
 _STOCK_ADVICE = re.compile(
-    r"\b(?:file|open|report|submit)\b.{0,20}\b(?:issue|bug)|\b(?:logs?|above|stack ?trace)\b|from_tf=True"
+    r"\b(?:file|open|report|submit)\b.{0,20}\b(?:issue|bug)"
+    r"|(?:see|check|look) .*\b(?:logs?|above|trace)\b|from_tf=True"
     r"|CUDA_LAUNCH_BLOCKING|TORCH_USE_CUDA_DSA|To rerun|Run Build Command"
     r"|for (?:more|further) (?:info|detail)|upgrade pip|enable traceback",
     re.I,
@@ -52,7 +54,11 @@ def whole(line: Line) -> list[Line]:
 
 def _continues(lines: list[Line], following: Line) -> bool:
     first, latest, said = lines[0], lines[-1].message, following.message
-    if _FOREIGN.match(said) or RETRY.search(said):
+    if (
+        _FOREIGN.match(said)
+        or RETRY.search(said)
+        or _RANK.findall(following.text) != _RANK.findall(first.text)
+    ):
         return False
     if following.indent > first.indent or said.startswith(
         ("hint: ", '{"')
@@ -82,5 +88,7 @@ def encloses(outer: Line, inner: Line) -> bool:
 
 def advice_in(message: str) -> list[str]:
     """The sentences in which the tool says what to do."""
-    sentences = (_LABEL.sub("", " ".join(each.split())) for each in _SENTENCE_END.split(message))
-    return [each for each in sentences if _ADVICE.search(each) and not _STOCK_ADVICE.search(each)]
+    first, *rest = (_LABEL.sub("", " ".join(each.split())) for each in _SENTENCE_END.split(message))
+    # The first says what went wrong, even where it starts like an order: "Set changed size".
+    advice = [first] * bool(_ADVICE.search(f"- {first}")) + [each for each in rest if _ADVICE.search(each)]
+    return [each for each in advice if not _STOCK_ADVICE.search(each)]

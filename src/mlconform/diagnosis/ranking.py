@@ -98,6 +98,8 @@ def _better_of_chain(first: Hit, second: Hit) -> Hit:
     """The later exception is the authors' own account of the earlier, unless it knows less."""
     if not (first.is_error and second.is_error) or first.category in _EXHAUSTION:
         return first if first.is_error else second
+    if not second.is_known and not tracebacks.is_raised_for(second.line, first.line):
+        return second  # The program did without what it had missed, and met something else.
     sureness = [hit.is_known + (hit.is_known and not hit.signature.rule.guess) for hit in (first, second)]
     advises_too = first.category == second.category and bool(
         messages.advice_in(messages.message_at(first.line))
@@ -116,7 +118,7 @@ def _is_beside_the_point(survived: Hit, error: Hit) -> bool:
 
 
 def _fails_right_after(hint: Hit, hits: list[Hit]) -> bool:
-    if hint.fate == "fatal" and (hint.gives_up or hint.line.level == "error"):
+    if hint.fate == "fatal" and (hint.gives_up or hint.line.level == "error" or hint.signature.from_lab):
         return True
     following = list(islice(hint.line.later(), _HINT_REACH))
     errors = [hit for hit in hits if hit.fate == "fatal" and hit.rank != "hint"]
@@ -145,6 +147,8 @@ def _known_by(error: Hit, company: tuple[Hit, ...], matcher: Matcher) -> Hit:
 
 def _outlived_cause(story: Story, error: Hit) -> Hit | None:
     """A known error not long before, from which the program went on, is the best guess that is left."""
+    if story.overtaken and error.rank == "wrapper":
+        return story.overtaken
     for hit in reversed(story.hits):
         is_outspoken = hit.is_known and hit.is_error and hit.line.level == "error"
         if is_outspoken and 0 < error.line.number - hit.line.number <= _NEARBY_LINES:

@@ -28,6 +28,11 @@ class Story:
         self.opening = opening
         self.success: Hit | None = None
         self.earlier_run: Story | None = None  # The last one that failed, in a log that was appended to.
+        self.has_ended = False  # If not, what looks like the next run may be another worker of this one.
+        self.overtaken: Hit | None = (
+            None  # An error just before the success, which a buffer may have held up.
+        )
+        self._next_run: Line | None = None
         self._events: dict[tuple[Signature, survival.Fate], list[Event]] = {}
         self._episode = 0
         self._previous: Line | None = None
@@ -52,14 +57,21 @@ class Story:
     def ended_well(self) -> bool:
         return self.success is not None or self._sign_off is not None
 
-    def add(self, hit: Hit) -> "Story":
-        """The story that goes on: this one, or a new one if the hit was the last word of a run."""
+    def at(self, line: Line) -> "Story":
+        """The story that this line belongs to: this one, or that of a run that was appended."""
+        if self._next_run is None or line.offset < self._next_run.offset:
+            return self
+        following = Story(opening=self.opening)
+        following.earlier_run, self.earlier_run = self, None
+        return following
+
+    def add(self, hit: Hit) -> None:
         if self._heading and tracebacks.is_exception(hit.line):  # The heading only stood in for this line.
             self._events.pop(self._heading, None)
         if hit.signature.name == "python-traceback":
             self._heading = (hit.signature, hit.fate)
         if hit.rank == "harmless" or hit.fate == "ignored":
-            return self
+            return
         self._advance(hit.line)
         if hit.rank == "success":
             self._clear(hit)
@@ -67,11 +79,7 @@ class Story:
             self._sign_off = Event(hit, self._episode)
         else:
             self._record(hit)
-            if self._ends_a_run(hit):
-                following = Story(opening=self.opening)
-                following.earlier_run, self.earlier_run = self, None
-                return following
-        return self
+            self._look_for_next_run(hit)
 
     def forget(self, is_over: Callable[[Hit], bool]) -> None:
         kept = {
@@ -112,11 +120,14 @@ class Story:
             return event.episode == sign_off.episode and is_fatal
         return hit.rank != "hint" or _ends_the_log(hit)
 
-    def _ends_a_run(self, hit: Hit) -> bool:
+    def _look_for_next_run(self, hit: Hit) -> None:
         if self.opening is None or hit.fate != "fatal" or hit.line.follows_skipped:
-            return False
-        is_last_word = hit.gives_up or tracebacks.is_exception(hit.line)
-        return survival.ends_a_run(hit.line, self.opening if is_last_word else "")
+            return
+        start = survival.next_run(hit.line)
+        self.has_ended = bool(start) or hit.gives_up
+        if not start and (hit.gives_up or hit.rank == "verdict" or tracebacks.is_exception(hit.line)):
+            start = survival.next_opening(hit.line, self.opening)
+        self._next_run = start or self._next_run
 
     def _record(self, hit: Hit) -> None:
         if survival.GIVES_UP.search(hit.line.message) and any(fate == "retried" for _, fate in self._events):
@@ -163,8 +174,11 @@ class Story:
             is_weak = hit.fate != "fatal" or hit.rank == "hint"
             return bool(categories) and hit.category not in categories and not is_weak
 
+        recent = [e.hit for e in self._in_order if e.episode == self._episode and e.hit.fate == "fatal"]
         self.forget(lambda hit: not stays(hit))
         if not categories:
+            if success.signature.name == "run-finished":
+                self.overtaken = next((hit for hit in recent if hit.is_known and not stays(hit)), None)
             self.success = success
             self._episode += 1
 

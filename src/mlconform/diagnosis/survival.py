@@ -89,22 +89,31 @@ def is_work(line: Line) -> bool:
     return bool(count_progress(b"\n" + line.raw)) and not line.message.lower().endswith(("error", "failed"))
 
 
-def ends_a_run(line: Line, opening: str) -> bool:
-    """Whether another run was appended to the log right after this error.
-
-    One starts with the log's first words, the automation's top-level line, or work after a pause.
-    """
+def next_run(line: Line) -> Line | None:
+    """The start of a run that was appended after this error: the automation's own, or work after a pause."""
     times = _TIME.findall(line.before[-2000:].decode(errors="replace") + line.text)
     for following in islice(line.later(), 10):
         if RETRY.search(following.message) or following.level == "error":
-            return False
+            break
         if _AUTOMATION_STARTS.search(following.message):
-            return True
-        if opening and without_time(following.message) == opening:
-            return all(each.message != following.message for each in islice(following.later(), 1))
+            return following
         if times and (found := _TIME.search(following.text)):
-            return is_work(following) and _pause(times[-1], found.groups()) > _PAUSE_BETWEEN_RUNS
-    return False
+            is_at_work = count_progress(following.raw + following.after) >= LEAST_WORK and is_work(following)
+            return (
+                following if is_at_work and _pause(times[-1], found.groups()) > _PAUSE_BETWEEN_RUNS else None
+            )
+    return None
+
+
+def next_opening(line: Line, opening: str) -> Line | None:
+    """Where the log's first words come again after this error, if that is no retry and no refrain."""
+    for following in line.later() if opening and opening.encode() in line.after else ():
+        if RETRY.search(following.message) or following.level == "error":
+            break
+        if without_time(following.message) == opening:
+            is_refrain = any(each.message == following.message for each in islice(following.later(), 1))
+            return None if is_refrain else following
+    return None
 
 
 def without_time(message: str) -> str:

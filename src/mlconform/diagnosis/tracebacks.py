@@ -63,13 +63,17 @@ def announcement(exception: Line) -> str:
 
 def telling_frame(chain: list[Line]) -> Frame | None:
     """The innermost frame of the program's own code in these exceptions, or failing that of a library."""
-    frames, source = [], ""
-    for line in (line for exception in chain for line in above(exception)):
-        if found := FRAME.match(line.message):
-            frames.append(Frame(found["path"], found["line"], source))
-        is_source = not found and HEADING not in line.message and line.message.strip("^~ ")
-        source = line.message if is_source else ""
+    frames = (frame for exception in chain for frame in _frames(exception))
     return min(frames, key=lambda frame: _LIBRARY.search(frame.path) is not None, default=None)
+
+
+def _frames(exception: Line) -> Iterator[Frame]:
+    """Innermost first."""
+    source = ""
+    for line in above(exception):
+        if found := FRAME.match(line.message):
+            yield Frame(found["path"], found["line"], source)
+        source = "" if found or not line.message.strip("^~ ") else line.message
 
 
 def are_chained(one: Line, other: Line) -> bool:
@@ -78,3 +82,13 @@ def are_chained(one: Line, other: Line) -> bool:
     between = second.before[max(0, len(second.before) - (second.offset - first.offset)) :]
     _, *tracebacks = parts = between.split(HEADING.encode())
     return bool(tracebacks) and all(_LINK.search(part[-600:]) for part in islice(parts, len(tracebacks)))
+
+
+def is_raised_for(second: Line, first: Line) -> bool:
+    """Whether the code that caught the first exception raised the second to report it."""
+    if b"direct cause" in second.before[first.offset - second.offset :]:
+        return True
+    raiser, catcher = list(_frames(second))[:1], list(_frames(first))[-1:]
+    return all(
+        a.path == b.path and a.source[:5] in ("raise", "") for a, b in zip(raiser, catcher, strict=False)
+    )

@@ -27,6 +27,8 @@ _NAME = re.compile(
     r"""[\w.~-]*/[\w./@+-]*\w|--?[a-z][\w-]+|(?<=['"`])[\w.+-]+(?=['"`])|\w+(?:[_.]\w+)+|\b\d{3,}\b"""
 )
 _LABEL = re.compile(r"^.*?(?:Error|ERROR|Exception)\W")
+_LOGS_IN = re.compile(r"auth|log_?in|passw|secret|token(?!iz|s)|credential|key\b|connect|header", re.I)
+_LITERAL = re.compile(r"""(["']).*?(?:\1|$)""")
 _NO_NEWS = re.compile(f"%\\||{tracebacks.LINK.pattern}")
 _FILE = re.compile(
     r"(?<![\w./@~+-])[\w./@~+-]+"
@@ -104,28 +106,41 @@ def _message_of(root: Root) -> str:
 def _specifics(root: Root, said: str, told: str) -> Iterator[str]:
     """The tool's own message, where it was raised, and what else names a thing that those do not."""
     line = root.error.line
+    start = (line, *(hit.line for hit in root.company if hit.line.raw and said.startswith(hit.line.message)))
     if said:
         yield f'{QUOTING}"{_safe(said, _LONGEST_MESSAGE)}"'
     told += said
-    exception = next(filter(tracebacks.is_exception, (line, *islice(line.earlier(), 2))), None)
+    exception = next((each for each in start if tracebacks.is_exception(each)), None)
     if exception and root.error.rank != "wrapper":
         chained = [hit.line for hit in root.company if tracebacks.are_chained(exception, hit.line)]
         if frame := tracebacks.telling_frame(sorted([exception, *chained], key=lambda each: each.offset)):
             told += frame.source
-            source = f": `{_safe(frame.source, _LONGEST_DETAIL)}`" if frame.source else ""
-            yield f"(in {_safe(frame.path, _LONGEST_DETAIL, len(frame.path))}, line {frame.line}{source})."
-    others = [messages.message_at(hit.line) for hit in reversed(root.company) if _adds_to(root, hit)]
+            yield _place(frame)
+    # The last exception is worth telling in any case, and another error if it names something new.
+    others = [
+        (messages.message_at(hit.line), tracebacks.is_exception(hit.line) and not hit.is_known)
+        for hit in reversed(root.company)
+        if _adds_to(root, hit)
+    ]
     if not root.error.is_known or root.error.rank == "wrapper":
         before = next(((exception and tracebacks.heading_of(exception)) or line).earlier(), None)
         if before and before.level != "warning" and not _NO_NEWS.search(before.message):
-            others.insert(0, before.message)
+            others.insert(0, (before.message, _says_nothing(root)))
     for _ in range(_MOST_OTHERS):
-        if other := next((text for text in others if _names_more(text, told)), None):
+        news = (text for text, matters in others if text not in told and (matters or _names_more(text, told)))
+        if other := next(news, None):
             told += other
             yield f'Also: "{_safe(other, _LONGEST_OTHER)}"'
     kind, subject = _SUBJECTS.get(root.known_by.category, ("", None))
     if subject and not subject.search(told) and (named := subject.findall(redact(line.text_before))):
         yield f"The last {kind} that the log names before it is {_safe(named[-1], _LONGEST_DETAIL)}."
+
+
+def _place(frame: tracebacks.Frame) -> str:
+    # Code passes a secret in more ways than masking knows, so no text in such a line is shown.
+    code = _LITERAL.sub(f'"{MASK}"', frame.source) if _LOGS_IN.search(frame.source) else frame.source
+    source = f": `{_safe(code, _LONGEST_DETAIL)}`" if code else ""
+    return f"(in {_safe(frame.path, _LONGEST_DETAIL, len(frame.path))}, line {frame.line}{source})."
 
 
 def _adds_to(root: Root, hit: Hit) -> bool:
