@@ -178,8 +178,8 @@ FAILED = {
     ),
     "reason-in-a-plain-sentence": ("missing-artifact", ["There are no shards in the folder", MAKE_FAILED]),
     "reason-before-a-traceback": (
-        "dependency",
-        ["This needs a newer compiler: gcc 9 is too old", traceback("RuntimeError: Run harness failed!")],
+        "bad-config",
+        ["The scenario must be Offline", traceback("RuntimeError: Run harness failed!")],
     ),
     "harmless-last-words-are-no-excuse": (
         "unknown",

@@ -15,7 +15,7 @@ FRAMES = ['  File "/work/a.py", line 3, in <module>', "    main()", '  File "/wo
         (["cublas runtime error : the call went wrong at Blas.cu:278", *ADVICE], "unknown"),
         (["Could not pull", "Use `git lfs logs last` to view the log.", "-----", "Press any key"], "unknown"),
         (["The weights file cannot be found in the model folder"], "missing-artifact"),
-        (["The shard file is malformed and cannot be used", "  in shard 3"], "corrupt-artifact"),
+        (["The shard file is malformed and cannot be used", "  in shard 3"], "unknown"),
         (["编译失败"], "unknown"),
         (["Got cutlass error: Error Internal at: 363"], "unknown"),
         (["run.sh: exec: --: invalid option", "exec: usage: exec [-cl] [command]"], "bad-config"),

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mlconform.diagnosis import explain, matching, reader
 from mlconform.diagnosis.loading import built_in_signatures
 from mlconform.diagnosis.prefilter import FIRST_RATION
-from mlconform.diagnosis.wording import LONGEST_EVIDENCE
+from mlconform.diagnosis.quoting import LONGEST_EVIDENCE
 from mlconform.errors import InputError
 from mlconform.records import CATEGORIES
 from tests.diagnosis.logs import DISK_FULL, MAKE_FAILED, OUT_OF_MEMORY, VALID, diagnose, progress, traceback

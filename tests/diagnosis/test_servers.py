@@ -156,7 +156,7 @@ DEATHS = [
     (bare, llama("E srv start: couldn't bind HTTP server socket, hostname: 127.0.0.1, port: 8080"), "bad-config", "port"),
     (bare, f"{UVICORN_READY}\nERROR:    [Errno 98] error while attempting to bind on address: address already in use", "bad-config", "port"),
     (sglang, "ValueError: rpc_port at 30235 is not available in 30 seconds. rpc_port is used by a process already.", "bad-config", "port"),
-    (bare, traceback("ImportError: Missing dependencies for serving. Install with `pip install transformers[serving]`"), "dependency", "pip install 'transformers[serving]'"),
+    (bare, traceback("ImportError: Missing dependencies for serving. Install with `pip install transformers[serving]`"), "dependency", "advises: \"Install with `pip install transformers[serving]`"),
     (sglang, "ModuleNotFoundError: No module named 'sgl_kernel'", "dependency", "sgl_kernel"),
     (vllm_config, "Model architectures ['A'] failed to be inspected. Please check the logs for more details.", "dependency", "inspected"),
     (vllm_config, "The widget is sad.", "bad-config", "The widget is sad"),

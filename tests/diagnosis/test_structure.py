@@ -91,6 +91,20 @@ def test_a_handled_error_is_the_cause_only_of_what_reports_it():
         )
 
 
+def test_what_is_raised_for_a_failed_command_does_not_hide_the_commands_error():
+    failed = traceback("subprocess.CalledProcessError: Command 'a' returned non-zero exit status 1.")
+    found = diagnose("Error: tile 7 is upside down", failed, HANDLING, traceback("RuntimeError: It is over"))
+    assert found.evidence[0].line == 1
+
+
+def test_a_tool_that_gives_up_settles_the_cause():
+    lines = ["tar: a: Cannot change ownership: Operation not permitted", "tar: Exiting with failure status"]
+    assert (
+        diagnose(*lines, "cp: cannot stat 'a': No such file or directory", exit_status=1).category
+        == "permission"
+    )
+
+
 def test_another_ranks_lines_are_no_part_of_a_message():
     found = diagnose(*(f"[rank0]: {line}" for line in traceback(ODD).split("\n")), "[rank1]: at batch four")
     assert "batch four" not in found.cause

@@ -27,6 +27,7 @@ def test_status_zero_still_shows_where_to_look():
 )
 def test_status_zero_does_not_excuse_a_verdict(line, category):
     assert diagnose(line, progress(3), exit_status=0).category == category
+    assert diagnose(traceback(NO_MODULE), line, exit_status=0).category == category
 
 
 def test_an_exception_that_was_logged_on_the_way_to_a_fallback():

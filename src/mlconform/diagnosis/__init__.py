@@ -2,7 +2,7 @@
 
 `reader` streams the bytes, `prefilter` picks the lines worth reading, and `matching` tries the signatures on
 them. `story` keeps the errors that were not survived, `ranking` picks the root cause by their structure
-(`tracebacks`, `messages`), and `wording` says it.
+(`tracebacks`, `messages`), and `wording` and `quoting` say it.
 """
 
 from mlconform.diagnosis.analysis import explain, explain_stream

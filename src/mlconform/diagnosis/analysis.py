@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace as amend
 
-from mlconform.diagnosis import survival, tracebacks, wording
+from mlconform.diagnosis import quoting, survival, tracebacks, wording
 from mlconform.diagnosis.lines import Line, end_of, lines_at
 from mlconform.diagnosis.loading import built_in_signatures, load_signature_files
 from mlconform.diagnosis.matching import Hit, Matcher
@@ -54,6 +54,8 @@ def explain_stream(
 ) -> Diagnosis:
     matcher = matcher_with(extra_signatures)
     story, end = follow(stream, name, matcher, exit_status)
+    if exit_status == 0 and any(map(_outlasts_status, story.hits)):
+        story.forget(lambda hit: not _outlasts_status(hit))
     root = find_root(story, end, matcher, has_failed=bool(exit_status))
     earlier = story.earlier_run and find_root(story.earlier_run, end, matcher, has_failed=True)
     is_silent = root is None or (root.error.is_bare and not root.known_by.is_known)
@@ -119,8 +121,13 @@ def _distrust_opening(story: Story, block: Block, start: int, end: int) -> None:
             story.opening = ""
 
 
+def _outlasts_status(hit: Hit) -> bool:
+    """A harness exits with 0 whatever its verdict."""
+    return hit.is_lasting or hit.rank == "verdict"
+
+
 def _judge(root: Root, exit_status: int | None) -> Diagnosis:
-    if exit_status != 0 or root.error.is_lasting or root.error.rank == "verdict":  # A harness exits with 0.
+    if exit_status != 0 or _outlasts_status(root.error):
         return wording.diagnose(root)
     return _no_failure("The command exited with status 0. If it failed all the same, start here.", root)
 
@@ -133,12 +140,12 @@ def _healthy(story: Story, end: Line, exit_status: int | None) -> Diagnosis:
         cause += (
             f" An error comes just before, at line {story.overtaken.line.number}." if story.overtaken else ""
         )
-        return Diagnosis("none", cause, "", wording.evidence_of(story.success), confidence)
+        return Diagnosis("none", cause, "", quoting.evidence_of(story.success), confidence)
     if _is_binary(end.before):
         return Diagnosis(
             "unknown", "This is not a text log, and no known error is in it.", _CAPTURE, (), "guess"
         )
-    if not wording.last_lines(end):
+    if not quoting.last_lines(end):
         cause = "The log is empty, so it shows neither success nor failure."
         return Diagnosis("unknown", cause, _CAPTURE, (), "guess")
     for hit in story.hits:

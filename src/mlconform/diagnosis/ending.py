@@ -28,7 +28,7 @@ def last_words(before: Line, matcher: Matcher, *, has_failed: bool) -> Hit | Non
         if known and (known.rank in ("harmless", "success", "sign-off") or known.fate != "fatal"):
             if known.rank != "harmless" or tracebacks.is_exception(line):
                 hits, said = [], None
-        elif not is_frame and (line.is_quotation or line.level == "info" or fate_of(line) != "fatal"):
+        elif (known and known.rank == "wrapper") or not (is_frame or _is_meant(line)):
             continue
         elif is_frame or known or plain.first_match(line) or _labs_mention(line, matcher):
             hits.append(Hit(plain, line, None, "lead"))
@@ -39,6 +39,10 @@ def last_words(before: Line, matcher: Matcher, *, has_failed: bool) -> Hit | Non
     if not hits and has_failed and said and matcher.lead_for(said, said.message):
         return Hit(plain, said, None, "lead")
     return min(hits, key=lambda hit: not matcher.lead_for(hit.line, hit.line.message), default=None)
+
+
+def _is_meant(line: Line) -> bool:
+    return not line.is_quotation and fate_of(line) == "fatal"
 
 
 def _labs_mention(line: Line, matcher: Matcher) -> bool:

@@ -9,7 +9,7 @@ from mlconform.diagnosis.survival import RETRY, is_work
 
 MOST_LINES = 16
 _GOES_ON = re.compile(r"[a-z]+[ ,.]")  # A plain word, and not the name of a program with a colon after it.
-_LOGGER = re.compile(r"^\S+ ?: ?\d+ [A-Z]+ ?\] -? ?")  # What is left of it without its time.
+_LOGGER = re.compile(r"^\S+ *: *\d+ [A-Z]+ ?\] -? ?")  # What is left of it without its time.
 # What follows a message and is no part of it: another program's words, a stack, or a page of help.
 _FOREIGN = re.compile(
     r"""\w*make(?:\[\d+\])?:\  | \S+:\ line\ \d+: | \[ | \+?[-=^*+]{5} | "{3} | [Uu]sage: | terminate\ called

@@ -28,7 +28,7 @@ class Root:
 def find_root(story: Story, end: Line, matcher: Matcher, *, has_failed: bool) -> Root | None:
     failure = story.failure(has_failed=has_failed)
     error = _strongest(_up_to_giving_up(failure))
-    if error is None or error.rank == "wrapper":
+    if error is None or (error.rank == "wrapper" and error.is_bare):
         may_have_failed = has_failed or error is not None or not story.ended_well
         closing = may_have_failed and last_words(
             error.line if error else end, matcher, has_failed=bool(error)
@@ -50,7 +50,8 @@ def _up_to_giving_up(hits: list[Hit]) -> list[Hit]:
     for index, hit in enumerate(hits):
         if has_reason and hit.gives_up and not hit.line.indent:
             return hits[: index + 1] + [later for later in hits[index + 1 :] if later.is_lasting]
-        has_reason |= hit.is_known and hit.is_error
+        is_last_word = any(later.line.number == hit.line.number + 1 for later in hits if later.gives_up)
+        has_reason |= hit.is_known and (hit.is_error or (hit.rank == "hint" and is_last_word))
     return hits
 
 
@@ -96,6 +97,8 @@ def _one_of_each_chain(hits: list[Hit]) -> list[Hit]:
 
 def _better_of_chain(first: Hit, second: Hit) -> Hit:
     """The later exception is the authors' own account of the earlier, unless it knows less."""
+    if first.rank == "wrapper" and not second.is_known:
+        return first  # What is raised for a failed command only passes it on too.
     if not (first.is_error and second.is_error) or first.category in _EXHAUSTION:
         return first if first.is_error else second
     if not second.is_known and not tracebacks.is_raised_for(second.line, first.line):

@@ -13,7 +13,7 @@ _LINK = re.compile(LINK.pattern.encode())
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?:: |:?$)")
 # The last frame, its source and carets, and the start of the line after them. Each may have a prefix.
 _LAST_FRAME = re.compile(rb'File "[^\n]*\n(?:[^\n]{0,120}?    [^\n]*\n)*')
-_LIBRARY = re.compile(r"(?:site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|^<")
+_LIBRARY = re.compile(r"(?:site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|^<|\.p(?:yx|xi)$")
 
 
 @dataclass(frozen=True)
