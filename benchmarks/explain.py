@@ -29,6 +29,14 @@ def ordinary(n: int) -> str:
     return f"[03/01/2025-10:{n % 60:02}:00] [TRT] [I] [MemUsageChange] Init CUDA: CPU +{n}, GPU +0 (MiB)\n"
 
 
+def failed_run(n: int) -> str:
+    frames = '  File "/work/sut.py", line 9, in issue\n    answer(samples)\n' * 20
+    failure = (
+        f"Traceback (most recent call last):\n{frames}KeyError: {n}\nmake: *** [Makefile:2: run] Error 1\n"
+    )
+    return f"make run\n2025-03-01 10:00:00 INFO Starting\n{failure}"
+
+
 def any_example(n: int) -> str:
     signatures = built_in_signatures()
     return signatures[n % len(signatures)].rule.example + "\n"
@@ -52,6 +60,7 @@ SHAPES: dict[str, tuple[Callable[[int], str], bool]] = {
     "errors": (lambda n: f"ERROR: request {n} failed with a strange answer\n", True),
     "one-line-of-errors": (lambda n: f"ERROR: request {n} failed, CUDA out of memory ", False),
     "shortest-errors": (lambda n: "Killed\n", True),
+    "tracebacks": (failed_run, False),
     "every-signature": (any_example, False),
     "junk": (lambda n: random.Random(n).randbytes(4096).decode("latin-1"), True),
 }

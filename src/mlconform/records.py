@@ -215,7 +215,7 @@ class StageRecord(Struct, kw_only=True, omit_defaults=True):
     shared_with: str = ""  # The id of the cell of this run whose build this one uses, or failed with.
     proofs: list[Proof] = []
     measured: int = 1  # A slow build may be made again, and `seconds` is then the shorter time.
-    confidence: Confidence | None = None  # Of a failure's category.
+    confidence: Confidence | None = None  # Of a known category.
 
 
 class Attempt(Struct, kw_only=True):
@@ -264,7 +264,7 @@ class CellRecord(Struct, kw_only=True):
     remeasured: list[LoadgenVerdict] = []  # Further runs, made to confirm its speed.
     answers: AnswerDigest | None = None
     capabilities: list[Capability] = []
-    confidence: Confidence | None = None  # Of a failure's category. A guess has not decided the status.
+    confidence: Confidence | None = None  # Of a known category. A guess has not decided the status.
 
 
 class HostRecord(Struct, kw_only=True):

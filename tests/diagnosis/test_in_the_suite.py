@@ -189,7 +189,7 @@ def test_the_lab_files_signatures_fill_in_cells(failed_cell, write):
 
 
 @pytest.mark.parametrize(
-    ("words", "category", "confidence"), [("", "unknown", "certain"), (" in fp16", "bad-config", "guess")]
+    ("words", "category", "confidence"), [("", "unknown", None), (" in fp16", "bad-config", "guess")]
 )
 def test_a_guess_does_not_choose_the_status(failed_cell, words, category, confidence):
     cell = failed_cell(f"echo 'RuntimeError: kernel produced invalid values{words}'; false")

@@ -81,8 +81,22 @@ def fail_alike(one: CellRecord, other: CellRecord) -> bool:
     """Whether two nights' failures of a cell have the same cause."""
     if (one.category, _stage_name(one)) != (other.category, _stage_name(other)):
         return False
-    first, second = (_PARTICULARS.sub("#", _OF_ONE_RUN.sub("", explanation(cell))) for cell in (one, other))
-    return first == second
+    if (QUOTING in explanation(one)) != (QUOTING in explanation(other)):
+        # A stored run may be from a release that did not quote, and only the first words are the same.
+        first, second = (_lasting_words(re.split(r"[.:] ", explanation(cell))[0]) for cell in (one, other))
+    else:
+        first, second = (_lasting_words(" ".join(_said_and_quoted(cell))) for cell in (one, other))
+    return first.rstrip(".") == second.rstrip(".")
+
+
+def _lasting_words(text: str) -> str:
+    return _PARTICULARS.sub("#", _OF_ONE_RUN.sub("", text))
+
+
+def _said_and_quoted(cell: CellRecord) -> tuple[str, str]:
+    """The reason, without what depends on the moment: further errors, and an account of the memory."""
+    said, _, quoted = explanation(cell).partition(QUOTING)
+    return said, "" if cell.category.endswith("-memory") else quoted.partition(' Also: "')[0]
 
 
 def _is_skipped_or_surprising(cell: CellRecord) -> bool:
@@ -96,8 +110,8 @@ def _gist(cell: CellRecord) -> str:
     if cell.category == "disk-space":
         return cell.host
     # What is quoted from the log names each cell's own folders.
-    cause, _, quoted = explanation(cell).partition(QUOTING)
-    words = _PARTICULARS.sub("#", cause + _OF_ONE_RUN.sub("", quoted))
+    said, quoted = _said_and_quoted(cell)
+    words = _PARTICULARS.sub("#", said) + _lasting_words(quoted)
     return f"{cell.host if cell.category in _HOST_WIDE else ''} {words}"
 
 

@@ -56,7 +56,7 @@ def record_failure(
     return StageRecord(
         status=status or status_for(found.category),
         category=found.category,
-        confidence=found.confidence,
+        confidence=None if found.category == "unknown" else found.confidence,
         reason=redact(found.cause),
         fix=redact(found.fix),
         evidence=list(found.evidence),
