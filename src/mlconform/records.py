@@ -44,7 +44,7 @@ CATEGORIES: tuple[Category, ...] = get_args(Category)
 
 FAILED: frozenset[Status] = frozenset({"fail", "error", "known-fail"})
 
-# Leads the reason of a failure whose category is a guess.
+# Leads a cause whose category is a guess.
 GUESS = "A guess: "
 # Leads the part of a reason that is the tool's own message.
 QUOTING = "The log says: "

@@ -65,7 +65,11 @@ def test_every_released_rank_of_failure_still_names_it(write, rank):
     found = diagnose(
         "Starting", "ERROR: the filer wobbles", MAKE_FAILED, extra_signatures=write(ranked(rank))
     )
-    assert (found.category, found.cause, found.fix) == ("network", "It wobbles.", "Steady it.")
+    assert (found.category, found.cause.removeprefix("A guess: "), found.fix) == (
+        "network",
+        "It wobbles.",
+        "Steady it.",
+    )
 
 
 @pytest.mark.parametrize(

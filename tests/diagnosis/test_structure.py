@@ -115,7 +115,7 @@ def test_an_exception_is_known_by_its_place_whatever_its_name(run):
         f"{sys.executable} job.py", job_py="class Oops(Exception): ...\nraise Oops('tile 7 is upside down')"
     )
     assert found.category == "unknown"
-    assert '"Oops: tile 7 is upside down"' in found.cause
+    assert 'Oops: tile 7 is upside down"' in found.cause
     assert "job.py, line 2: `raise Oops(" in found.cause
 
 

@@ -151,3 +151,4 @@ def test_the_last_line_is_quoted_when_nothing_else_is_known():
 def test_confidence(lines, category, confidence):
     found = diagnose("Starting", *lines)
     assert (found.category, found.confidence) == (category, confidence)
+    assert found.cause.startswith("A guess: ") == (confidence == "guess" and category != "unknown")

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.diagnosis import explain, explain_stream
 from mlconform.errors import InputError
-from mlconform.records import GUESS, Diagnosis
+from mlconform.records import Diagnosis
 
 _LABEL_WIDTH = 10
 _NARROWEST, _WIDEST = 40, 110
@@ -66,10 +66,6 @@ def _standard_input() -> io.BufferedReader:
     return sys.stdin.buffer
 
 
-def _is_guess(diagnosis: Diagnosis) -> bool:
-    return diagnosis.confidence == "guess" and diagnosis.category not in ("none", "unknown")
-
-
 def _render(diagnosis: Diagnosis) -> str:
     width = max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST))
     rows = [
@@ -83,7 +79,7 @@ def _render(diagnosis: Diagnosis) -> str:
         )
         for label, text in (
             ("Category:", diagnosis.category),
-            ("Cause:", GUESS * _is_guess(diagnosis) + diagnosis.cause),
+            ("Cause:", diagnosis.cause),
             ("Fix:", diagnosis.fix),
         )
         if text

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mlconform.diagnosis import quoting, statuses
 from mlconform.diagnosis.matching import Hit, captures
 from mlconform.diagnosis.ranking import Root
-from mlconform.records import Diagnosis
+from mlconform.records import GUESS, Diagnosis
 from mlconform.redaction import MASK, printable, redact
 
 _MOST_EVIDENCE = 5
@@ -39,6 +39,8 @@ def diagnose(root: Root) -> Diagnosis:
     if not signature.from_lab:  # A lab has chosen what to capture, and its words stand as they are.
         cause = " ".join([cause, *quoting.specifics(root, said, cause)])
         fix = " ".join([*quoting.advice(root, said), fix])
+    if root.known_by.is_known and not root.is_certain:
+        cause = GUESS + cause
     later = [hit for hit in root.company if hit.line.offset > error.line.offset]
     if "status" not in values and (status := _status_worth_decoding(root.known_by, later)) is not None:
         cause += f" The run ended with {statuses.describe(status)}."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from mlconform.records import QUOTING, CellRecord
+from mlconform.records import GUESS, QUOTING, CellRecord
 from mlconform.report.notes import explanation, remedy
 from mlconform.report.outcome import FAILED, failed_stage, worst_first
 
@@ -83,7 +83,10 @@ def fail_alike(one: CellRecord, other: CellRecord) -> bool:
         return False
     if (QUOTING in explanation(one)) != (QUOTING in explanation(other)):
         # A stored run may be from a release that did not quote, and only the first words are the same.
-        first, second = (_lasting_words(re.split(r"[.:] ", explanation(cell))[0]) for cell in (one, other))
+        first, second = (
+            _lasting_words(re.split(r"[.:] ", explanation(cell).removeprefix(GUESS))[0])
+            for cell in (one, other)
+        )
     else:
         first, second = (_lasting_words(" ".join(_said_and_quoted(cell))) for cell in (one, other))
     return first.rstrip(".") == second.rstrip(".")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mlconform.errors import InputError, StageFailure
 from mlconform.execution.log import StageLog
-from mlconform.records import GUESS, Category, Circumstances, Diagnosis, StageRecord, Status
+from mlconform.records import Category, Circumstances, Diagnosis, StageRecord, Status
 from mlconform.redaction import redact
 
 # With any other category the host or the set-up is at fault, and nothing is known about compatibility.
@@ -79,17 +79,16 @@ def _diagnose(
         log.note(f"This log could not be searched for a cause: {error!r}")
         return stated, None
     is_known, is_certain = found.category not in ("none", "unknown"), found.confidence == "certain"
-    cause = f"{GUESS}{found.cause}" if is_known and not is_certain else found.cause
     if failure.category == "timeout":
         # When a worker thread dies, LoadGen waits for its answer for ever.
         if found.category == "gpu-memory" and is_certain:
-            return replace(found, cause=f"{cause} It then hung."), None
-        hint = f" Before that: {cause}" if is_known else ""
+            return replace(found, cause=f"{found.cause} It then hung."), None
+        hint = f" Before that: {found.cause}" if is_known else ""
         return replace(stated, cause=stated.cause + hint, evidence=found.evidence), None
     if is_known and is_certain:
         return found, None
     if is_known and (was_killed or stated.category == "unknown"):
-        return replace(found, cause=cause), "error" if was_killed else status_for(stated.category)
-    cause = f"{stated.cause.rstrip('.')}. {cause}" if cause else stated.cause
+        return found, "error" if was_killed else status_for(stated.category)
+    cause = f"{stated.cause.rstrip('.')}. {found.cause}" if found.cause else stated.cause
     fix = stated.fix or found.fix or "Read the end of the log."
     return Diagnosis(stated.category, cause, fix, found.evidence or stated.evidence), None

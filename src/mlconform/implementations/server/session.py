@@ -12,7 +12,7 @@ from mlconform.files import encode_json
 from mlconform.implementations.builtin.launcher import search_path
 from mlconform.implementations.job import Job, describe_exit
 from mlconform.implementations.server.process import ServerProcess
-from mlconform.records import GUESS, Capability, Failure
+from mlconform.records import Capability, Failure
 
 _POLL_SECONDS = 0.05
 _SECONDS_TO_DIE = 1.0  # Its connections break a moment before its status is known.
@@ -65,9 +65,7 @@ def _explained(failure: Failure, job: Job) -> StageFailure:
         and (found := explain(job.log.path)).category in _CAUSES_IN_ITS_OUTPUT
     ):
         if found.confidence == "guess":
-            return StageFailure(
-                f"{failure.reason} {GUESS}{found.cause}", category=failure.category, fix=failure.fix
-            )
+            return StageFailure(f"{failure.reason} {found.cause}", category=failure.category, fix=failure.fix)
         reason = f"{found.cause} {failure.reason}"
         return StageFailure(reason, category=found.category, fix=found.fix, evidence=found.evidence)
     return StageFailure(failure.reason, category=failure.category, fix=failure.fix)
