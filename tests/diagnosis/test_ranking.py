@@ -1,11 +1,11 @@
 """Which of a log's many errors is the root cause, and when there is none."""
 
-import csv
 import os
 from pathlib import Path
 
 import pytest
 
+from benchmarks.faults import cases
 from mlconform.diagnosis import explain
 from tests.diagnosis.logs import MAKE_FAILED, OUT_OF_MEMORY, VALID, diagnose, progress, traceback
 from tests.diagnosis.stories import FAILED, HEALTHY, ODD
@@ -117,8 +117,7 @@ LABELLED = [Path(each) for each in os.environ.get("MLCONFORM_LABELLED_LOGS", "")
 
 @pytest.mark.parametrize("folder", LABELLED, ids=str)
 def test_every_labelled_log(folder):
-    with (folder / "cases.tsv").open() as table:
-        rows = list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
+    rows = cases.read(folder)
     assert rows
     for row in rows:
         status = int(row["exit_status"]) if row.get("exit_status") else None

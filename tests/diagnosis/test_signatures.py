@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from mlconform.diagnosis import troubleshooting
 from mlconform.diagnosis.analysis import built_in_matcher, follow
-from mlconform.diagnosis.lines import Line
+from mlconform.diagnosis.lines import lines_of
 from mlconform.diagnosis.loading import built_in_signatures, check_signature
 from mlconform.diagnosis.ranking import find_root
 from mlconform.diagnosis.signature import HEALTHY_RANKS, cues_of
@@ -54,7 +54,7 @@ def test_is_no_alarm_once_the_run_has_succeeded(signature):
 
 @each(HEALTHY)
 def test_a_healthy_example_goes_to_its_own_signature(signature):
-    *_, line = Line(0, 0, b"", after=f"\n{signature.rule.example}".encode()).later()
+    *_, line = lines_of(signature.rule.example.encode())
     assert built_in_matcher().match(line).signature.name == signature.name
     assert diagnose(signature.rule.example).category == "none"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace as amend
 
 from mlconform.diagnosis import quoting, survival, tracebacks, wording
-from mlconform.diagnosis.lines import Line, end_of, lines_at
+from mlconform.diagnosis.lines import Line, end_of, lines_at, lines_of
 from mlconform.diagnosis.loading import built_in_signatures, load_signature_files
 from mlconform.diagnosis.matching import Hit, Matcher
 from mlconform.diagnosis.prefilter import Prefilter
@@ -106,7 +106,7 @@ def matcher_with(extra_signatures: Sequence[Path]) -> Matcher:
 
 
 def _opening(block: Block, matcher: Matcher) -> str:
-    first = next(Line(0, 0, b"", after=b"\n" + block.data[:400]).later(), None)
+    first = next(lines_of(block.data[:400]), None)
     if first is None or first.level not in ("info", "unmarked") or matcher.match(first):
         return ""
     words = survival.without_time(first.message)

@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 from mlconform.diagnosis import tracebacks
 from mlconform.diagnosis.lines import FRAME, Line
 from mlconform.diagnosis.matching import Hit, Matcher
+from mlconform.diagnosis.signature import HEALTHY_RANKS
 from mlconform.diagnosis.survival import fate_of, is_work
 
 _MOST_LINES = 25
@@ -25,12 +26,12 @@ def last_words(before: Line, matcher: Matcher, *, has_failed: bool) -> Hit | Non
     said: Line | None = None
     for line in _outside_warnings(lines[::-1]):
         known, is_frame = matcher.match(line), FRAME.match(line.message)
-        if known and (known.rank in ("harmless", "success", "sign-off") or known.fate != "fatal"):
+        if known and (known.rank in HEALTHY_RANKS or known.fate != "fatal"):
             if known.rank != "harmless" or tracebacks.is_exception(line):
                 hits, said = [], None
         elif (known and known.rank == "wrapper") or not (is_frame or _is_meant(line)):
             continue
-        elif is_frame or known or plain.first_match(line) or _labs_mention(line, matcher):
+        elif is_frame or known or plain.first_match(line) or matcher.is_mentioned(line):
             hits.append(Hit(plain, line, None, "lead"))
         elif not (line.indent or _AFTERMATH.match(line.message)):
             # Programs say "cannot" and "failed to" and go on, so any ordinary line after those is work.
@@ -43,10 +44,6 @@ def last_words(before: Line, matcher: Matcher, *, has_failed: bool) -> Hit | Non
 
 def _is_meant(line: Line) -> bool:
     return not line.is_quotation and fate_of(line) == "fatal"
-
-
-def _labs_mention(line: Line, matcher: Matcher) -> bool:
-    return any(each.rule.rank == "mention" and each.first_match(line) for each in matcher.signatures)
 
 
 def _outside_warnings(lines: list[Line]) -> list[Line]:

@@ -204,6 +204,10 @@ def decode(raw: bytes) -> str:
         return raw.decode("cp1252", errors="replace")
 
 
+def lines_of(text: bytes) -> Iterator[Line]:
+    return Line(0, 0, b"", after=b"\n" + text).later()
+
+
 def lines_at(block: Block, positions: Iterable[int], *, sampled: bool) -> Iterator[Line]:
     """The lines that hold these ascending positions, each once."""
     data = block.data

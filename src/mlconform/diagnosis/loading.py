@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from mlconform.diagnosis.lines import Line
+from mlconform.diagnosis.lines import lines_of
 from mlconform.diagnosis.signature import HEALTHY_RANKS, SHORTEST_CUE, Rule, Signature, cues_of
 from mlconform.diagnosis.wording import placeholders
 from mlconform.errors import InputError
@@ -65,7 +65,7 @@ def check_signature(signature: Signature, where: str) -> None:
                 "alternative, by which to find it quickly. Add some words of the message."
             )
     _check_wording(signature, where)
-    if not any(map(signature.first_match, Line(0, 0, b"", after=f"\n{rule.example}".encode()).later())):
+    if not any(map(signature.first_match, lines_of(rule.example.encode()))):
         raise InputError(f"{where}: it does not match its own example. Correct `match` or `example`.")
 
 

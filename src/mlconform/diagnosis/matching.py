@@ -59,7 +59,9 @@ class Matcher:
             for entry, pattern in enumerate(signature.cued_patterns):
                 for cue in cues_of(pattern):
                     by_cue[cue].append((place, entry))
-        self.signatures = signatures
+        self._signatures = signatures
+        self._leads = [each for each in signatures if each.rank == "lead" and each.category != "unknown"]
+        self._mentions = [each for each in signatures if each.rule.rank == "mention"]
         self.built_in = {signature.name: signature for signature in signatures if not signature.from_lab}
         self._patterns = list(by_cue.values())
         self._every_cue = CueIndex(list(by_cue), overlapping=True)
@@ -71,7 +73,7 @@ class Matcher:
         cues = {match[0] for match in self._every_cue.find(line.raw)}
         hits = []
         for place, entry in sorted({pattern for cue in cues for pattern in self._patterns[cue]}):
-            signature = self.signatures[place]
+            signature = self._signatures[place]
             is_heard = (
                 line.level != "warning" or _counts_in_warnings(signature) or signature.rank == "harmless"
             )
@@ -89,14 +91,14 @@ class Matcher:
     def lead_for(self, line: Line, message: str) -> Hit | None:
         """The first lead that fits the whole message: a lab's, or ours in the order of their one file."""
         words = Line(line.number, line.offset, " ".join(message.split()).encode(), line.before)
-        for signature in self.signatures:
-            if (
-                signature.rank == "lead"
-                and signature.category != "unknown"
-                and (found := signature.first_match(words))
-            ):
+        for signature in self._leads:
+            if found := signature.first_match(words):
                 return Hit(signature, line, found, "lead")
         return None
+
+    def is_mentioned(self, line: Line) -> bool:
+        """Whether a lab's `mention` matches."""
+        return any(signature.first_match(line) for signature in self._mentions)
 
 
 def captures(hit: Hit) -> dict[str, str]:
@@ -120,9 +122,7 @@ def _precedence(hit: Hit) -> tuple[object, ...]:
     rule, found = hit.signature.rule, hit.found
     # In pasted text a harmless line may have run into the next, which can be anything.
     runs_on = hit.line.is_fragment and found and len(found.string) - found.end() > _LONGEST_HARMLESS_TAIL
-    takes_any_error = (
-        not hit.is_known and hit.rank != "wrapper" and (not found or "error" in found.groupdict())
-    )
+    takes_any_error = not (hit.is_known or hit.is_bare or hit.rank == "wrapper")
     return (
         not hit.signature.from_lab,
         hit.rank != "harmless" or bool(runs_on),
@@ -139,10 +139,8 @@ def _precedence(hit: Hit) -> tuple[object, ...]:
 
 def _with_fate(hit: Hit) -> Hit:
     rule = hit.signature.rule
-    if hit.is_lasting:
+    if hit.is_lasting or (rule.lasting and hit.line.level == "info"):
         return hit
     fate = fate_of(hit.line)
-    if rule.lasting and hit.line.level == "info":
-        return hit
     is_lowered = fate == "warning" and not (hit.line.level in ("warning", "info") and rule.in_warnings)
     return replace(hit, fate=fate, rank=max(hit.rank, "hint", key=RANKS.index) if is_lowered else hit.rank)

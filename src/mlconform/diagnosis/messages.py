@@ -60,9 +60,8 @@ def _continues(lines: list[Line], following: Line) -> bool:
         or _RANK.findall(following.text) != _RANK.findall(first.text)
     ):
         return False
-    if following.indent > first.indent or said.startswith(
-        ("hint: ", '{"')
-    ):  # git's advice, a server's answer.
+    # git's advice and a server's answer belong to the error too, though they are not set in.
+    if following.indent > first.indent or said.startswith(("hint: ", '{"')):
         return True
     if following.level != "unmarked" or following.indent < first.indent or is_work(following):
         return False

@@ -29,9 +29,8 @@ class Story:
         self.success: Hit | None = None
         self.earlier_run: Story | None = None  # The last one that failed, in a log that was appended to.
         self.has_ended = False  # If not, what looks like the next run may be another worker of this one.
-        self.overtaken: Hit | None = (
-            None  # An error just before the success, which a buffer may have held up.
-        )
+        # An error just before the success, which a buffer may have held up.
+        self.overtaken: Hit | None = None
         self._next_run: Line | None = None
         self._events: dict[tuple[Signature, survival.Fate], list[Event]] = {}
         self._episode = 0
@@ -174,11 +173,11 @@ class Story:
             is_weak = hit.fate != "fatal" or hit.rank == "hint"
             return bool(categories) and hit.category not in categories and not is_weak
 
-        recent = [e.hit for e in self._in_order if e.episode == self._episode and e.hit.fate == "fatal"]
+        if not categories and success.signature.name == "run-finished":
+            recent = (e.hit for e in self._in_order if e.episode == self._episode and e.hit.fate == "fatal")
+            self.overtaken = next((hit for hit in recent if hit.is_known and not stays(hit)), None)
         self.forget(lambda hit: not stays(hit))
         if not categories:
-            if success.signature.name == "run-finished":
-                self.overtaken = next((hit for hit in recent if hit.is_known and not stays(hit)), None)
             self.success = success
             self._episode += 1
 
