@@ -18,7 +18,7 @@ JOURNAL_NAME = "journal.jsonl"
 REPORT_NAME = "report.json"
 
 
-class Entry(Struct, kw_only=True, omit_defaults=True):
+class JournalLine(Struct, kw_only=True, omit_defaults=True):
     schema_version: int
     run: RunInfo | None = None
     cells: list[CellRecord] = []
@@ -43,7 +43,9 @@ class Journal:
         durable: bool = True,
     ) -> None:
         """Safe from several processes. With `durable` the entry also survives a power cut."""
-        entry = Entry(schema_version=SCHEMA_VERSION, run=run, cells=cells or [], versions=versions or {})
+        entry = JournalLine(
+            schema_version=SCHEMA_VERSION, run=run, cells=cells or [], versions=versions or {}
+        )
         # The leading newline keeps this entry clear of one that a crash or a full disk cut short.
         unwritten = memoryview(b"\n" + encode_json(entry) + b"\n")
         with self.path.open("ab", buffering=0) as stream:
@@ -82,7 +84,7 @@ class Journal:
             raise InputError(f"{self.path} cannot be read: {error.strerror}. Name a run's folder.") from None
         return [line for line in content.splitlines() if line.strip()]
 
-    def _decode(self, line: bytes) -> Entry | None:
+    def _decode(self, line: bytes) -> JournalLine | None:
         try:
             version = msgspec.json.decode(line, type=_Version).schema_version
             if version > SCHEMA_VERSION:
@@ -90,6 +92,9 @@ class Journal:
                     f"{self.path} has schema version {version}; this mlconform reads up to "
                     f"{SCHEMA_VERSION}. Upgrade mlconform."
                 )
-            return msgspec.json.decode(line, type=Entry)
+            return msgspec.json.decode(line, type=JournalLine)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
+
+
+Entry = JournalLine  # Its former name.

@@ -6,9 +6,9 @@ import pytest
 
 from mlconform.cli import main
 from mlconform.errors import InputError
-from mlconform.lab.assignments import Assignment, assign
 from mlconform.lab.labfile import load_lab
-from mlconform.lab.submission import prepare
+from mlconform.slurm.assignments import Assignment, assign
+from mlconform.slurm.submission import prepare
 
 LAB = """
 [host.Lab-1]

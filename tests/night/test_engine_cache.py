@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from mlconform.engine_cache import EngineCache, digest
 from mlconform.implementations.build_inputs import fingerprint_inputs
-from mlconform.lab.engine_cache import EngineCache, digest
 from tests.support.harness import events, lab_entry
 
 

@@ -26,7 +26,7 @@ from mlconform.implementations.nvidia.settings import NvidiaSettings
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import Starter, default_system_name, has_code
 from mlconform.implementations.nvidia.systems import jetson_system
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.records import Gpu
 
 
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _print_one(args: argparse.Namespace, site: Site, checkout: Checkout | None, cell: Cell) -> None:
     starter, steps = _starter(args, site, checkout, cell)
-    workload, release = Workload(site, starter.cell), site.release
+    workload, release = NvidiaWorkload(site, starter.cell), site.release
     _refuse_if_one_ships(starter, workload)
     path = site.root / starter.path if checkout else Path(starter.path)
     steps += _saving_steps(starter, workload, path)
@@ -156,27 +156,27 @@ def _starter(
             + " --force writes one all the same."
             * bool(precision and can_force)
         )
-    workload = Workload(site, cell)
+    workload = NvidiaWorkload(site, cell)
     system = _checked_name(args.system or _known_system(workload) or default_system_name(cell), release)
     refusal = f"As {release.name} ships, no config will be enough for {cell.model}: {prediction.reason}."
     steps = [refusal] if is_refused else setup_checks.obstacles(workload)
     return Starter(cell, release, system, precision), steps
 
 
-def _known_system(workload: Workload) -> str | None:
+def _known_system(workload: NvidiaWorkload) -> str | None:
     """A system that is sure to have the cell's GPUs: AGX Orin's, or one of the user's own."""
     own = [system for system in workload.systems if system.custom]
     registered = next((system.name for system in own if system.is_described or len(own) == 1), None)
     return _agx_orin(workload) or registered
 
 
-def _agx_orin(workload: Workload) -> str | None:
+def _agx_orin(workload: NvidiaWorkload) -> str | None:
     """Up to v4.1, upstream recognises every one. Other systems must also match in CPU and memory."""
     is_matched = jetson_system(workload.cell.gpu) == "Orin" and workload.site.release < V5_0
     return "Orin" if is_matched else None
 
 
-def _refuse_if_one_ships(starter: Starter, workload: Workload) -> None:
+def _refuse_if_one_ships(starter: Starter, workload: NvidiaWorkload) -> None:
     """Upstream refuses a second config for a system, and with it every other config in that file."""
     site, is_jetson = workload.site, starter.system == _agx_orin(workload)
     for file in site.config_files(*starter.names):
@@ -200,7 +200,7 @@ def _checked_name(name: str, release: Release) -> str:
     return name
 
 
-def _saving_steps(starter: Starter, workload: Workload, path: Path) -> list[str]:
+def _saving_steps(starter: Starter, workload: NvidiaWorkload, path: Path) -> list[str]:
     registers = workload.site.layout.registers_systems
     steps = [
         f"{config.path}:{config.line} has a config for {config.system}. If upstream takes this machine for "

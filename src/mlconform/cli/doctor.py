@@ -12,12 +12,12 @@ import msgspec
 
 from mlconform.catalog.models import by_model, find_model
 from mlconform.cli.output import add_json_flag, output_width, print_json
+from mlconform.engine_cache import default_cache_dir
 from mlconform.errors import InputError, suggest
 from mlconform.flag_values import absolute_path, choice, comma_list, one_or_more, positive_count, weights
 from mlconform.hardware.inventory import discover
 from mlconform.hardware.targets import choose_targets
 from mlconform.implementations.protocol import Implementation
-from mlconform.lab.engine_cache import default_cache_dir
 from mlconform.lab.labfile import load_lab
 from mlconform.options import EngineFormat, Precision, RunOptions, Size, from_flags
 from mlconform.preflight import HostFacts

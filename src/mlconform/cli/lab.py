@@ -16,20 +16,20 @@ from msgspec.structs import replace
 from mlconform.cli.output import add_json_flag, print_json, wants_color
 from mlconform.errors import InputError
 from mlconform.flag_values import absolute_path, comma_list, slowdown
-from mlconform.lab.assignments import assign, ci_matrix
 from mlconform.lab.hosts import SlurmSettings
-from mlconform.lab.jobs import Job, Night, run_so_far
 from mlconform.lab.labfile import Lab, load_lab
-from mlconform.lab.results import gather
-from mlconform.lab.resuming import NightPlan, is_complete, load_plan, save_plan
-from mlconform.lab.slurm import FORGOTTEN, Slurm, SlurmError
-from mlconform.lab.submission import JOBS_FOLDER, Submission, prepare, run_dir_of
 from mlconform.redaction import MASK, redact
 from mlconform.report import exit_status, load_past, print_summary, publish
 from mlconform.report.masking import masked
 from mlconform.report.outcome import counted
 from mlconform.report.text import one_line
 from mlconform.runner.folder import claim, new_run_id, point_latest_at
+from mlconform.slurm.assignments import assign, ci_matrix
+from mlconform.slurm.commands import FORGOTTEN, Slurm, SlurmError
+from mlconform.slurm.jobs import Night, SlurmJob, run_so_far
+from mlconform.slurm.results import gather
+from mlconform.slurm.resuming import NightPlan, is_complete, load_plan, save_plan
+from mlconform.slurm.submission import JOBS_FOLDER, Submission, prepare, run_dir_of
 
 # Each job gets its own value of these, or they only make sense for the merged report.
 _NOT_FOR_JOBS = ("--gpu", "--report-dir", "--lab", "--host-name", "--baseline", "--resume", "--rerun-failed")
@@ -108,7 +108,9 @@ def run(args: argparse.Namespace) -> int:
     _show(f"Submitting {counted(len(submissions), 'job')} as {slurm.job_name}. The report goes to {out_dir}")
     with _interruptible(night) as signals:
         night.run()
-        report = gather([*(Job(each, state=FORGOTTEN, over=True) for each in complete), *night.jobs], out_dir)
+        report = gather(
+            [*(SlurmJob(each, state=FORGOTTEN, over=True) for each in complete), *night.jobs], out_dir
+        )
         report.run.warnings += [*night.warnings, *past.warnings]
         comparison = publish(report, out_dir, baseline=past.baseline, history=past.history)
         point_latest_at(out_dir)

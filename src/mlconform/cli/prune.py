@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from mlconform.cli.output import add_json_flag, print_json
+from mlconform.engine_cache import DEFAULT_LIMIT_GIB, EngineCache, default_cache_dir
 from mlconform.errors import InputError
 from mlconform.files import GIB
 from mlconform.journal import JOURNAL_NAME
-from mlconform.lab.engine_cache import DEFAULT_LIMIT_GIB, EngineCache, default_cache_dir
 from mlconform.runner.folder import LATEST, RUN_ID, remove, run_lock
 
 DEFAULT_KEEP = 30

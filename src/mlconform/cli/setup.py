@@ -21,7 +21,7 @@ from mlconform.implementations.nvidia.releases import BENCHMARKS, RELEASES, Rele
 from mlconform.implementations.nvidia.settings import NvidiaSettings
 from mlconform.implementations.nvidia.setup_steps import LabEntry, Route, Step
 from mlconform.implementations.nvidia.site import Site
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.lab.labfile import Lab, load_lab
 from mlconform.options import RunOptions
 from mlconform.preflight.artifacts import check_artifact
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         site = Site(checkout, settings, Path("mlperf-scratch").absolute(), auto_config=True)
     _check_paths(site, lab_path)
 
-    workload = Workload(site, _runnable(cell, checkout, args.gpu_count or settings.gpu_count))
+    workload = NvidiaWorkload(site, _runnable(cell, checkout, args.gpu_count or settings.gpu_count))
     if (
         impl
         and impl.site
@@ -159,7 +159,7 @@ def _free_name(lab: Lab, release: Release) -> str:
     return next(name for name in names if name not in map(str.lower, lab.impl_tables))
 
 
-def _print(workload: Workload, steps: list[Step]) -> None:
+def _print(workload: NvidiaWorkload, steps: list[Step]) -> None:
     """Commands are never wrapped, nor indented if they have several lines, so that they can be pasted."""
     console, cell = Console(sys.stdout, color=False, width=output_width()), workload.cell
     gpus = f"{cell.gpu_count} x " * (cell.gpu_count > 1) + cell.gpu.name

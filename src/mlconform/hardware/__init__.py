@@ -1,1 +1,1 @@
-"""The GPUs of this host, through NVML. Nothing here changes a setting."""
+"""The GPUs of this host, through NVML, and leases on them. Nothing here changes a setting."""

@@ -1,1 +1,1 @@
-"""What a lab owns: its lab file, its GPUs, its engine cache and its scheduler."""
+"""The lab file: `labfile`, `hosts`, `known_failures` and `variants`. The other modules are former paths."""

@@ -12,11 +12,11 @@ import msgspec
 import pytest
 
 from mlconform.catalog.models import by_model
+from mlconform.engine_cache import DEFAULT_LIMIT_GIB, default_cache_dir
 from mlconform.errors import InputError
 from mlconform.files import as_utf8
 from mlconform.hardware.inventory import discover
 from mlconform.journal import Journal
-from mlconform.lab.engine_cache import DEFAULT_LIMIT_GIB, default_cache_dir
 from mlconform.lab.labfile import default_lab_file
 from mlconform.options import from_flags
 from mlconform.plugin import flags

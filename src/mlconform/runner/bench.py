@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mlconform.engine_cache import EngineCache
 from mlconform.files import GIB
+from mlconform.hardware.leases import Leases
 from mlconform.implementations.protocol import Implementation
 from mlconform.journal import Journal
-from mlconform.lab.engine_cache import EngineCache
 from mlconform.lab.labfile import Lab
-from mlconform.lab.leases import Leases
 from mlconform.records import CellRecord
 from mlconform.redaction import printable
 from mlconform.runner.remeasuring import UsualSpeeds

@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from mlconform.engine_cache import CachedEngine, digest
 from mlconform.errors import StageFailure
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Implementation
-from mlconform.lab.engine_cache import Entry, digest
 from mlconform.records import StageRecord
 from mlconform.runner.bench import Bench
 from mlconform.runner.evidence import require_fresh_engine
@@ -23,7 +23,7 @@ class CellEngine:
     def __init__(
         self, cell_id: str, impl: Implementation[Any], cell: Cell, bench: Bench, cards: Sequence[str] = ()
     ) -> None:
-        self.entry: Entry | None = None
+        self.entry: CachedEngine | None = None
         self._cell_id = cell_id
         self._impl = impl
         self._cell = cell

@@ -7,9 +7,9 @@ from typing import Any
 
 from mlconform.errors import StageFailure
 from mlconform.hardware.health import Fault, HealthWatch, homes
+from mlconform.hardware.leases import LOST_GPU_FIX
 from mlconform.hardware.processes import nobody
 from mlconform.implementations.protocol import Implementation
-from mlconform.lab.leases import LOST_GPU_FIX
 from mlconform.locks import host_lock
 from mlconform.records import CellRecord, Device, StageRecord
 from mlconform.runner.bench import Bench

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from mlconform.engine_cache import EngineCache
 from mlconform.errors import InputError
 from mlconform.files import GIB
 from mlconform.journal import Journal
-from mlconform.lab.engine_cache import EngineCache
 from mlconform.lab.known_failures import stale_entries
 from mlconform.lab.labfile import Lab
 from mlconform.options import idle_builtin_flags

@@ -10,7 +10,7 @@ from pathlib import Path
 from mlconform.errors import StageFailure
 from mlconform.execution.command import Executor
 from mlconform.execution.container import gpus, ownership
-from mlconform.execution.container.engine import Engine, NotFound
+from mlconform.execution.container.engine import ContainerEngine, NotFound
 from mlconform.execution.container.executors import (
     AttachedContainer,
     ContainerExecutor,
@@ -36,7 +36,7 @@ class Containers:
         check_settings(settings)
         self.settings = settings
         self.lab_mounts = [parse_mount(text, folder) for text in settings.mounts]
-        self._engine: Engine | None = None
+        self._engine: ContainerEngine | None = None
         self._refusal: tuple[float, StageFailure] | None = None
         self._image = ""
         self._executors: dict[object, ContainerExecutor] = {}
@@ -113,12 +113,12 @@ class Containers:
         if self._engine:
             self._engine.close()
 
-    def _connect(self) -> Engine:
+    def _connect(self) -> ContainerEngine:
         if self._engine is None:
             if self._refusal and time.monotonic() - self._refusal[0] < _RECONNECT_SECONDS:
                 raise self._refusal[1]
             try:
-                self._engine = Engine()
+                self._engine = ContainerEngine()
             except StageFailure as failure:
                 self._refusal = (time.monotonic(), failure)
                 raise

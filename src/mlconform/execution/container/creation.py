@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mlconform.execution.container import ownership
-from mlconform.execution.container.engine import START_SECONDS, Engine
+from mlconform.execution.container.engine import START_SECONDS, ContainerEngine
 from mlconform.execution.container.paths import place_of
 from mlconform.execution.container.settings import ContainerSettings, Mount, size_in_bytes
 
@@ -59,7 +59,7 @@ class Blueprint:
         return size_in_bytes("memory", self.settings.memory) if self.settings.memory else None
 
 
-def create(engine: Engine, blueprint: Blueprint) -> None:
+def create(engine: ContainerEngine, blueprint: Blueprint) -> None:
     with engine.calling(f"create a container of {blueprint.settings.image}", START_SECONDS) as api:
         (_create_on_podman if engine.is_podman else _create_on_docker)(api, blueprint)
 

@@ -25,7 +25,7 @@ class NotFound(StageFailure):
     """The engine does not know the image or container."""
 
 
-class Engine:
+class ContainerEngine:
     def __init__(self) -> None:
         import docker
 
@@ -141,3 +141,6 @@ class Channel:
         while len(data) < size and (chunk := self._socket.recv(min(size - len(data), 1 << 16))):
             data += chunk
         return bytes(data)
+
+
+Engine = ContainerEngine  # Its former name.

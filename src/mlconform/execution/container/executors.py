@@ -11,7 +11,13 @@ from mlconform.errors import StageFailure
 from mlconform.execution.command import Command
 from mlconform.execution.container import gpus, ownership, paths
 from mlconform.execution.container.creation import Blueprint, create
-from mlconform.execution.container.engine import ANSWER_SECONDS, START_SECONDS, Channel, Engine, NotFound
+from mlconform.execution.container.engine import (
+    ANSWER_SECONDS,
+    START_SECONDS,
+    Channel,
+    ContainerEngine,
+    NotFound,
+)
 from mlconform.execution.container.process import STOP_SECONDS, ContainerProcess, new_mark
 from mlconform.execution.container.settings import ContainerSettings, Mount
 from mlconform.execution.log import StageLog
@@ -35,7 +41,7 @@ class ContainerExecutor(ABC):
 
     def __init__(
         self,
-        connect: Callable[[], Engine],
+        connect: Callable[[], ContainerEngine],
         settings: ContainerSettings,
         gpu_uuids: Sequence[str],
         mounts: Sequence[Mount],
@@ -128,7 +134,7 @@ class OwnContainer(ContainerExecutor):
 
     def __init__(
         self,
-        connect: Callable[[], Engine],
+        connect: Callable[[], ContainerEngine],
         settings: ContainerSettings,
         gpu_uuids: Sequence[str],
         mounts: Sequence[Mount],
@@ -175,7 +181,7 @@ class OwnContainer(ContainerExecutor):
             return bool(api.inspect_container(self._name)["State"]["Status"] == "running")
         return False
 
-    def _launch(self, engine: Engine) -> None:
+    def _launch(self, engine: ContainerEngine) -> None:
         # One mount to a place. The lab file's comes last, so that it can make ours read-only, or writable.
         ours = sorted(self._mounts, key=lambda mount: not mount.read_only)
         mounts = list({paths.place_of(mount): mount for mount in (*ours, *self._lab_mounts)}.values())
@@ -196,7 +202,7 @@ class OwnContainer(ContainerExecutor):
             raise gpus.no_gpu_support(engine, "the container started without any GPU device")
         naming.require_same_cards(engine, self._gpu_files, privileged=self._settings.privileged)
 
-    def _start(self, engine: Engine, mounts: Sequence[Mount], gpu_names: Sequence[str]) -> None:
+    def _start(self, engine: ContainerEngine, mounts: Sequence[Mount], gpu_names: Sequence[str]) -> None:
         blueprint = Blueprint(
             ownership.new_name(),
             self._image_id(),
@@ -212,7 +218,7 @@ class OwnContainer(ContainerExecutor):
             self._lifeline = Channel(api.attach_socket(self._name, {"stdin": 1, "stdout": 1, "stream": 1}))
             api.start(self._name)
 
-    def _explain(self, engine: Engine, failure: StageFailure) -> StageFailure:
+    def _explain(self, engine: ContainerEngine, failure: StageFailure) -> StageFailure:
         detail = failure.reason.partition(": ")[2].rstrip(".")
         if self._gpu_uuids and any(cue in detail for cue in ("[gpu]", "nvidia-container", "CDI")):
             return gpus.no_gpu_support(engine, detail)
@@ -246,7 +252,7 @@ class AttachedContainer(ContainerExecutor):
             self._ask(":", mark, STOP_SECONDS)
 
 
-def inspect_running(engine: Engine, name: str) -> dict[str, Any]:
+def inspect_running(engine: ContainerEngine, name: str) -> dict[str, Any]:
     try:
         with engine.calling(f"inspect the container {name}") as api:
             inspection = dict(api.inspect_container(name))

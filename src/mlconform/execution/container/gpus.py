@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlconform.errors import StageFailure
-from mlconform.execution.container.engine import Engine
+from mlconform.execution.container.engine import ContainerEngine
 from mlconform.hardware.nvml import card_count, card_numbers
 
 # What a GPU looks like from inside: a discrete card, a Jetson's (two generations), and one under WSL.
@@ -25,7 +25,9 @@ class GpuNames:
     # An index can mean another card by now, and `all` can hold cards that NVML hides from us. These tell.
     device_files: frozenset[str] = frozenset()
 
-    def require_same_cards(self, engine: Engine, found: Collection[str], *, privileged: bool) -> None:
+    def require_same_cards(
+        self, engine: ContainerEngine, found: Collection[str], *, privileged: bool
+    ) -> None:
         cards = {file for file in found if re.fullmatch(r"/dev/nvidia\d+", file)}
         if self.device_files and not (
             self.device_files <= cards if privileged else self.device_files == cards
@@ -51,7 +53,7 @@ def ways_to_name(uuids: Sequence[str]) -> Iterator[GpuNames]:
         yield GpuNames(["all"], files)
 
 
-def require_gpu_support(engine: Engine) -> None:
+def require_gpu_support(engine: ContainerEngine) -> None:
     """Fails if there is no sign of NVIDIA's toolkit. Whether it works shows when a container starts."""
     cdi_folders = map(Path, engine.info.get("CDISpecDirs") or _CDI_FOLDERS)
     if not (
@@ -62,7 +64,7 @@ def require_gpu_support(engine: Engine) -> None:
         raise no_gpu_support(engine, "the NVIDIA container runtime is not installed")
 
 
-def no_gpu_support(engine: Engine, detail: str) -> StageFailure:
+def no_gpu_support(engine: ContainerEngine, detail: str) -> StageFailure:
     set_up = (
         "`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`"
         if engine.is_podman

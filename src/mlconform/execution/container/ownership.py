@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mlconform.errors import StageFailure
-from mlconform.execution.container.engine import Engine
+from mlconform.execution.container.engine import ContainerEngine
 
 NAME_LABEL = "mlconform.name"
 
@@ -29,7 +29,7 @@ def labels_for(name: str) -> dict[str, str]:
     }
 
 
-def remove(engine: Engine, container: str) -> None:
+def remove(engine: ContainerEngine, container: str) -> None:
     # It may be removing itself already. What cannot be removed now is left for the next run to clear.
     with suppress(StageFailure), engine.calling("stop a container") as api:
         api.kill(container)  # Asked only to remove it, podman first waits ten seconds for it to stop.
@@ -37,7 +37,7 @@ def remove(engine: Engine, container: str) -> None:
         api.remove_container(container, force=True, v=True)
 
 
-def clear_leftovers(engine: Engine) -> None:
+def clear_leftovers(engine: ContainerEngine) -> None:
     with suppress(StageFailure):  # Podman fails to list while another run's container is being removed.
         with engine.calling("list its containers") as api:
             labelled = api.containers(all=True, filters={"label": NAME_LABEL})
@@ -46,7 +46,7 @@ def clear_leftovers(engine: Engine) -> None:
                 remove(engine, container["Id"])
 
 
-def _inherited_its_labels(engine: Engine, container: Mapping[str, Any]) -> bool:
+def _inherited_its_labels(engine: ContainerEngine, container: Mapping[str, Any]) -> bool:
     """An image committed from one of our containers passes our labels on to the user's own."""
     with suppress(StageFailure), engine.calling("inspect an image") as api:
         of_image = api.inspect_image(container["ImageID"])["Config"].get("Labels") or {}

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from mlconform.errors import StageFailure
 from mlconform.execution.command import Command
-from mlconform.execution.container.engine import Channel, Engine
+from mlconform.execution.container.engine import Channel, ContainerEngine
 from mlconform.execution.supervisor import GRACE_SECONDS, KILL_SECONDS
 
 STOP_SECONDS = 2 * GRACE_SECONDS + KILL_SECONDS + 4
@@ -43,7 +43,7 @@ def _script() -> str:
 class ContainerProcess:
     def __init__(
         self,
-        engine: Engine,
+        engine: ContainerEngine,
         container: str,
         command: Command,
         log: Sink,

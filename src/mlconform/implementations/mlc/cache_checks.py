@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mlconform.implementations.mlc.evidence import CODE_PATH
-from mlconform.implementations.mlc.home import STATE_FILE, Entry, Home, exists
+from mlconform.implementations.mlc.home import STATE_FILE, Home, MlcCacheEntry, exists
 from mlconform.records import Finding
 
 _MOST_LISTED = 10
@@ -34,7 +34,7 @@ def check_cache(home: Home) -> list[Finding]:
     return findings
 
 
-def _foreign(entry: Entry, home: Home) -> str | None:
+def _foreign(entry: MlcCacheEntry, home: Home) -> str | None:
     if not entry.meta:
         return "has a meta file that cannot be read"
     if not entry.owner_uid:
@@ -50,7 +50,7 @@ def _foreign(entry: Entry, home: Home) -> str | None:
     return None
 
 
-def _claimed(entry: Entry, home: Home) -> Iterator[str]:
+def _claimed(entry: MlcCacheEntry, home: Home) -> Iterator[str]:
     """The scripts that its tags say made it."""
     for tag in sorted(entry.tags):
         if tag.startswith("script-item-") and (
@@ -61,7 +61,7 @@ def _claimed(entry: Entry, home: Home) -> Iterator[str]:
         yield from (script.name for script in home.scripts.all if script.tags and script.tags <= entry.tags)
 
 
-def _stale(entry: Entry) -> str | None:
+def _stale(entry: MlcCacheEntry) -> str | None:
     if entry.lost_dependencies:
         return f"is stale: {entry.lost_dependencies[0]} is gone, so mlcr will do that step again"
     if entry.env is None:
@@ -72,7 +72,7 @@ def _stale(entry: Entry) -> str | None:
     return None
 
 
-def _is_lost(value: str, entry: Entry) -> bool:
+def _is_lost(value: str, entry: MlcCacheEntry) -> bool:
     if not value.startswith("/") or ":" in value or exists(value):
         return False
     # A checkout's entry names a folder for every benchmark that there ever was.

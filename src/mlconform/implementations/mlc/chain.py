@@ -11,7 +11,7 @@ from itertools import product
 from typing import Any
 
 from mlconform.errors import suggest
-from mlconform.implementations.mlc.home import STATE_FILE, Entry, Home
+from mlconform.implementations.mlc.home import STATE_FILE, Home, MlcCacheEntry
 from mlconform.implementations.mlc.scripts import Meta, Script, items, split_tags, table
 from mlconform.implementations.mlc.variables import Variables, covers
 from mlconform.records import Finding
@@ -44,7 +44,7 @@ class Visit:
     variations: list[str]
     bodies: list[Meta]
     rivals: list[Script]  # Others that answer the same tags.
-    entry: Entry | None = None  # If set, the script is not run, nor is anything below it.
+    entry: MlcCacheEntry | None = None  # If set, the script is not run, nor is anything below it.
     exports: Variables = field(default_factory=Variables)
 
     @cached_property
@@ -67,7 +67,7 @@ class Chain:
         self.findings: list[Finding] = []
         self.visits: list[Visit] = []
         self._seen: dict[tuple[object, ...], Visit | None] = {}
-        self._live: dict[str, list[Entry]] = {}
+        self._live: dict[str, list[MlcCacheEntry]] = {}
         for entry in home.entries:
             if entry.is_live:
                 self._live.setdefault(entry.owner_uid, []).append(entry)
@@ -153,7 +153,7 @@ class Chain:
             self.findings.append(lacking_variations(call, closest, wanted))
         return fitting
 
-    def _entries(self, script: Script, call: Call, wanted: list[str]) -> list[Entry]:
+    def _entries(self, script: Script, call: Call, wanted: list[str]) -> list[MlcCacheEntry]:
         needed = {f"_{tag}" for tag in wanted if "#" not in tag}
         if version := call.request.get("version"):
             needed.add(f"version-{version}")

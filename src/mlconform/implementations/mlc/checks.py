@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mlconform.errors import StageFailure, suggest
 from mlconform.execution.container import gpus, ownership
-from mlconform.execution.container.engine import Engine
+from mlconform.execution.container.engine import ContainerEngine
 from mlconform.implementations.job import Cell
 from mlconform.implementations.mlc import pip_checks
 from mlconform.implementations.mlc.arguments import variable_in
@@ -121,7 +121,7 @@ class Checks:
         if not shutil.which("docker", path=self._program.environment["PATH"]):
             yield Finding("error", "container", "docker is not on PATH.", "Install Docker's client.")
         try:
-            with closing(Engine()) as engine:
+            with closing(ContainerEngine()) as engine:
                 ownership.clear_leftovers(engine)
                 if needs_gpu:
                     gpus.require_gpu_support(engine)

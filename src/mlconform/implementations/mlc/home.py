@@ -26,7 +26,7 @@ def exists(path: object) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class MlcCacheEntry:
     """One folder of the cache: what a script exported when it last ran."""
 
     folder: Path
@@ -93,14 +93,14 @@ class Home:
         self.scripts = scripts if scripts and scripts.all else Scripts(self.repositories)
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[MlcCacheEntry]:
         found = []
         for folder in sorted(self.cache.glob("*")):
             try:
                 if path := meta_file(folder):
-                    found.append(Entry(folder, _read_table(path)))
+                    found.append(MlcCacheEntry(folder, _read_table(path)))
             except (InputError, OSError):
-                found.append(Entry(folder, {}))
+                found.append(MlcCacheEntry(folder, {}))
         return found
 
     def exported(self, key: str) -> list[str]:
@@ -124,3 +124,6 @@ class Home:
 
 def _read_table(path: Path) -> dict[str, Any]:
     return parse_meta(path, read_text(path, limit_mib=META_LIMIT_MIB))
+
+
+Entry = MlcCacheEntry  # Its former name.

@@ -13,7 +13,7 @@ from mlconform.implementations.mlc.installed import Installed
 from mlconform.implementations.mlc.names import MODELS, NEW_LAYOUT, RESTORED
 from mlconform.implementations.mlc.program import Program
 from mlconform.implementations.mlc.settings import MlcSettings, check_settings
-from mlconform.implementations.mlc.stages import Stages
+from mlconform.implementations.mlc.stages import MlcStages
 from mlconform.implementations.nvidia.results import require_generated_tokens
 from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.options import RunOptions
@@ -31,7 +31,7 @@ class Mlc(Implementation[MlcSettings]):
         self._program = Program(settings)
         self._installed = Installed(settings, self._program.home)
         self._checks = Checks(self._program, self._installed)
-        self._stages = Stages(self._program, self._installed)
+        self._stages = MlcStages(self._program, self._installed)
 
     def offers(self) -> Mapping[str, Sequence[str]]:
         found = {}

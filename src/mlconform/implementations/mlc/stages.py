@@ -14,7 +14,7 @@ from mlconform.implementations.mlc.installed import Installed
 from mlconform.implementations.mlc.program import Program
 
 
-class Stages:
+class MlcStages:
     def __init__(self, program: Program, installed: Installed) -> None:
         self._settings = program.settings
         self._program = program
@@ -112,3 +112,6 @@ class Stages:
                     job.log.note(f"Dropping MLC's record of the GPUs, which says {count} x {name}.")
                     self._program.run(job, ["rm", "cache", "--tags=get,cuda-devices", "-f"], name="mlc")
                     return
+
+
+Stages = MlcStages  # Its former name.

@@ -4,12 +4,12 @@ import shlex
 from typing import Literal
 
 from mlconform.implementations.nvidia.sizing import default_system_name
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 
 REGISTER_COMMAND = "python3 -m scripts.custom_systems.add_custom_system"
 
 
-def register_advice(workload: Workload) -> str:
+def register_advice(workload: NvidiaWorkload) -> str:
     if workload.generated:
         return "It did not take the system that --auto-config generated. Read the log for the reason."
     if _takes_folder(workload):
@@ -24,7 +24,7 @@ def register_advice(workload: Workload) -> str:
     return _auto_config_first(workload, by_hand)
 
 
-def config_advice(workload: Workload, system: str = "") -> str:
+def config_advice(workload: NvidiaWorkload, system: str = "") -> str:
     site = workload.site
     if workload.generated:
         return "It did not take the config that --auto-config generated. Read the log for the reason."
@@ -43,7 +43,7 @@ def config_advice(workload: Workload, system: str = "") -> str:
     return _auto_config_first(workload, f"{by_hand} {site.layout.missing_config_hint}")
 
 
-def config_command(workload: Workload, system: str = "") -> str:
+def config_command(workload: NvidiaWorkload, system: str = "") -> str:
     cell = workload.cell
     words = [f"--gpu={cell.gpu.slug}", f"--model={cell.model}", f"--scenario={cell.scenario}"]
     words += [f"--gpu-count={cell.gpu_count}"] * (cell.gpu_count > 1) + [f"--system={system}"] * bool(system)
@@ -51,7 +51,7 @@ def config_command(workload: Workload, system: str = "") -> str:
     return shlex.join(["mlconform", "config", *words])
 
 
-def setup_advice(workload: Workload) -> str:
+def setup_advice(workload: NvidiaWorkload) -> str:
     cell, site = workload.cell, workload.site
     words = [f"--gpu={cell.gpu.slug}"] * (not cell.gpu.is_cpu) + [
         f"--model={cell.model}",
@@ -65,20 +65,20 @@ def severity(is_certain: bool) -> Literal["error", "warning"]:
     return "error" if is_certain else "warning"
 
 
-def _auto_config_first(workload: Workload, by_hand: str) -> str:
+def _auto_config_first(workload: NvidiaWorkload, by_hand: str) -> str:
     if not (obstacle := workload.why_not_generated):
         return f"Run with --auto-config, which generates what is missing. Or by hand: {by_hand}"
     return f"{by_hand} --auto-config does not apply: {obstacle}." if workload.site.auto_config else by_hand
 
 
-def _takes_folder(workload: Workload) -> bool:
+def _takes_folder(workload: NvidiaWorkload) -> bool:
     """With a folder of its own for systems, upstream reads neither its registering script's nor ours."""
     site = workload.site
     listed_in = site.systems.custom_list
     return bool(site.config_dir and listed_in and listed_in.is_relative_to(site.config_dir))
 
 
-def _folder_advice(workload: Workload) -> str:
+def _folder_advice(workload: NvidiaWorkload) -> str:
     return (
         f"`{config_command(workload)} --output=NEW_FOLDER` writes a system and a config. Name that folder as "
         f"`config_dir`, or copy its files into {workload.site.config_dir}."

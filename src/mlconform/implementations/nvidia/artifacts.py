@@ -12,20 +12,20 @@ from mlconform.implementations.nvidia.advice import setup_advice
 from mlconform.implementations.nvidia.releases import V5_1
 from mlconform.implementations.nvidia.starter import starting_precision
 from mlconform.implementations.nvidia.supplies import Recipe, recipes, rows_of
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.implementations.protocol import Artifact
 
 
-def artifacts(workload: Workload) -> list[Artifact]:
+def artifacts(workload: NvidiaWorkload) -> list[Artifact]:
     return list(makers(workload))
 
 
-def recipes_for(workload: Workload) -> list[Recipe]:
+def recipes_for(workload: NvidiaWorkload) -> list[Recipe]:
     split = workload.parallelism("tensor_parallelism") or workload.cell.gpu_count
     return recipes(workload.cell, workload.site.release, _precision(workload), split)
 
 
-def makers(workload: Workload) -> dict[Artifact, Recipe | None]:
+def makers(workload: NvidiaWorkload) -> dict[Artifact, Recipe | None]:
     """Each file that the cell reads, with the step that makes it."""
     site, steps = workload.site, recipes_for(workload)
     models = [step for step in steps if step.kind != "data"]
@@ -51,7 +51,7 @@ def makers(workload: Workload) -> dict[Artifact, Recipe | None]:
     return dict(found.values())
 
 
-def _precision(workload: Workload) -> str:
+def _precision(workload: NvidiaWorkload) -> str:
     cell = workload.cell
     usual = starting_precision(cell.model, cell.gpu, workload.site.release)
     usual = usual or ("fp8" if workload.benchmark.llm or cell.model == "sdxl" else "int8")
@@ -69,7 +69,7 @@ def _maker(path: str, steps: list[Recipe]) -> Recipe | None:
     return next(iter(exact + near + beside), None)
 
 
-def _fix(workload: Workload, step: Recipe | None) -> str:
+def _fix(workload: NvidiaWorkload, step: Recipe | None) -> str:
     if step is None:
         how = ["The config names this path, and no step of NVIDIA's makes it. Put it there, or correct that."]
     else:
@@ -78,7 +78,7 @@ def _fix(workload: Workload, step: Recipe | None) -> str:
     return " ".join(filter(None, [*how, setup_advice(workload), "Check that --scratch is the right folder."]))
 
 
-def _model_paths(workload: Workload, steps: list[Recipe]) -> Iterator[tuple[str, bool]]:
+def _model_paths(workload: NvidiaWorkload, steps: list[Recipe]) -> Iterator[tuple[str, bool]]:
     """Each with whether the build is sure to read it."""
     if isinstance(configured := workload.setting("model_path"), str) and configured:
         # For a language model, it may be only the source of a checkpoint that is already quantized.
@@ -94,7 +94,7 @@ def _model_paths(workload: Workload, steps: list[Recipe]) -> Iterator[tuple[str,
             yield path, is_chosen and _is_borne_out(path, workload, source)
 
 
-def _has_no_model(workload: Workload) -> bool:
+def _has_no_model(workload: NvidiaWorkload) -> bool:
     made = (path for row in rows_of(workload.cell.model) for path in row.paths)
     folders = {"/".join(Path(path).parts[:3]) for path in made if path.startswith("build/models/")}
     found = (workload.site.host_path(folder).rglob("*") for folder in folders)
@@ -103,7 +103,7 @@ def _has_no_model(workload: Workload) -> bool:
     )
 
 
-def _is_borne_out(path: str, workload: Workload, source: str) -> bool:
+def _is_borne_out(path: str, workload: NvidiaWorkload, source: str) -> bool:
     """Submitters' copies rename these files, so something here must agree with our table."""
     parts = Path(path).parts
     if workload.site.is_certain:
@@ -113,7 +113,7 @@ def _is_borne_out(path: str, workload: Workload, source: str) -> bool:
     return "build/models" not in source and workload.site.host_path("/".join(parts[:3])).is_dir()
 
 
-def _data_paths(workload: Workload, steps: list[Recipe]) -> Iterator[tuple[str, bool]]:
+def _data_paths(workload: NvidiaWorkload, steps: list[Recipe]) -> Iterator[tuple[str, bool]]:
     if workload.cell.model == "dlrm-v2":
         return  # Its harness derives the files of `tensor_path` when they are missing.
     configured = workload.setting("tensor_path")
@@ -127,7 +127,7 @@ def _in_scratch(step: Recipe) -> list[str]:
     return [path for path in step.makes if not Path(path).is_absolute()]
 
 
-def _token_files(workload: Workload, path: str) -> Iterator[str]:
+def _token_files(workload: NvidiaWorkload, path: str) -> Iterator[str]:
     """From v5.1, a language model's `tensor_path` is the folder of these."""
     if workload.site.release >= V5_1 and workload.benchmark.llm and workload.site.host_path(path).is_dir():
         yield from (f"{path.rstrip('/')}/{name}.npy" for name in ("input_ids_padded", "input_lens"))

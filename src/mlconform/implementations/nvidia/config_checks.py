@@ -19,7 +19,7 @@ from mlconform.implementations.nvidia.layouts.tables import TableLayout
 from mlconform.implementations.nvidia.releases import V4_0, V5_1
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import most_samples, starting_precision
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.records import Finding
 
 # A zero or empty value of these is known to break a run. Of the others it is only suspect.
@@ -71,7 +71,7 @@ def check_users_configs(site: Site, benchmark: str, scenario: str) -> Iterator[F
                 yield from _config_findings(site, benchmark, config, site.flags)
 
 
-def check_workload(workload: Workload) -> Iterator[Finding]:
+def check_workload(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     if workload.cell.gpu.is_cpu:  # There is no GPU to choose among the configs by.
         yield from check_users_configs(site, workload.name, workload.scenario)
@@ -96,7 +96,7 @@ def _unless_doubtful(findings: Iterator[Finding], is_doubtful: bool) -> Iterator
     return (structs.replace(finding, severity="warning") if is_doubtful else finding for finding in findings)
 
 
-def _no_config(workload: Workload) -> Finding:
+def _no_config(workload: NvidiaWorkload) -> Finding:
     site, cell = workload.site, workload.cell
     # Upstream goes by PCI id, so a GPU whose name we do not know may still be one of its own.
     certain = site.is_certain and (
@@ -114,7 +114,7 @@ def _no_config(workload: Workload) -> Finding:
     return Finding(severity(certain), "bad-config", message, config_advice(workload, system))
 
 
-def _lacking_fields(workload: Workload) -> Iterator[Finding]:
+def _lacking_fields(workload: NvidiaWorkload) -> Iterator[Finding]:
     """Warnings, since a base class that we do not follow may set them."""
     site, configs = workload.site, workload.configs
     are_users_classes = all(
@@ -134,7 +134,7 @@ def _lacking_fields(workload: Workload) -> Iterator[Finding]:
             yield Finding("warning", "bad-config", message, f"Set it as `{config_command(workload)}` does.")
 
 
-def _oversized_batch(workload: Workload) -> Iterator[Finding]:
+def _oversized_batch(workload: NvidiaWorkload) -> Iterator[Finding]:
     cell = workload.cell
     size = cell.batch_size or workload.configured_batch_size
     precision = workload.precision or starting_precision(cell.model, cell.gpu, workload.site.release)

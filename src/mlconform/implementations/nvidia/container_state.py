@@ -8,7 +8,7 @@ from mlconform.errors import StageFailure
 from mlconform.execution.container import Containers, ContainerSettings
 from mlconform.implementations.nvidia import host_checks, toolchain
 from mlconform.implementations.nvidia.releases import V6_0
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class ContainerState:
     engine_problem: str = ""  # Why the last three are not known.
 
 
-def container_state(workload: Workload) -> ContainerState:
+def container_state(workload: NvidiaWorkload) -> ContainerState:
     site, settings = workload.site, workload.site.settings
     # It is the host name too, so it has no dot.
     name = settings.container or f"mlperf-{site.release.name.replace('.', '-')}"
@@ -46,7 +46,7 @@ def container_state(workload: Workload) -> ContainerState:
     return ContainerState(name, image, is_open=is_open, has_image=made is not None, is_image_stale=is_stale)
 
 
-def _build_time(workload: Workload) -> float:
+def _build_time(workload: NvidiaWorkload) -> float:
     patterns = filter(None, [toolchain.harness_binary(workload), *toolchain.wheels(workload).values()])
     products = (path for pattern in patterns for path in workload.site.root.glob(pattern))
     return max((path.lstat().st_mtime for path in products), default=0.0)

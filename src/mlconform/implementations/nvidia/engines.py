@@ -7,7 +7,7 @@ from pathlib import Path
 from mlconform.errors import StageFailure
 from mlconform.implementations.nvidia.make import Make
 from mlconform.implementations.nvidia.releases import BENCHMARKS
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.implementations.nvidia.workspace import output_folder
 from mlconform.loadgen.settings import loadgen_scenario
 from mlconform.records import SCENARIOS
@@ -16,12 +16,12 @@ from mlconform.records import SCENARIOS
 _ENGINE_SUFFIXES = (".plan", ".engine")
 
 
-def engine_folder(workload: Workload) -> Path:
+def engine_folder(workload: NvidiaWorkload) -> Path:
     given = workload.setting("engine_dir")
     return workload.site.host_path(given if given and isinstance(given, str) else "build/engines")
 
 
-def was_built(workload: Workload) -> bool:
+def was_built(workload: NvidiaWorkload) -> bool:
     return any(workload.scenario in path.parts for path in _engines(workload))
 
 
@@ -37,7 +37,7 @@ def build_engines(make: Make) -> list[Path]:
     return written
 
 
-def _engines(workload: Workload) -> dict[Path, tuple[int, ...]]:
+def _engines(workload: NvidiaWorkload) -> dict[Path, tuple[int, ...]]:
     root = engine_folder(workload)
     others = {benchmark.name for benchmark in BENCHMARKS.values()} - {workload.benchmark.name}
     others |= set(SCENARIOS) - {workload.scenario, loadgen_scenario(workload.scenario)}

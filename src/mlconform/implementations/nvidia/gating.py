@@ -7,7 +7,7 @@ from mlconform.implementations.job import Cell
 from mlconform.implementations.nvidia.checkout import Checkout
 from mlconform.implementations.nvidia.releases import V5_0, V5_1, Release
 from mlconform.implementations.nvidia.site import Site
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.records import Prediction
 
 
@@ -22,7 +22,7 @@ def predict(site: Site, cell: Cell, available: int) -> Prediction:
     usual = ask_gates(cell, fixed or available, site.release, site.checkout, None)
     # The number of GPUs is part of a system's identity, so take the fewest for which there is a config.
     for count in [fixed] if fixed else range(usual.gpu_count, available + 1):
-        workload = Workload(site, Cell(cell.model, cell.scenario, cell.gpu, count))
+        workload = NvidiaWorkload(site, Cell(cell.model, cell.scenario, cell.gpu, count))
         if workload.found_configs and (fixed or count % (workload.gpus_per_engine or 1) == 0):
             found = ask_gates(cell, fixed or available, site.release, site.checkout, workload.precision)
             return structs.replace(found, gpu_count=max(count, found.gpu_count))
@@ -42,7 +42,7 @@ def ask_gates(
     return found
 
 
-def doubts(workload: Workload) -> list[str]:
+def doubts(workload: NvidiaWorkload) -> list[str]:
     """What the gates suspect of the cell, but for what a step of `mlconform setup` mends."""
     cell, release = workload.cell, workload.site.release.name
     return gates.doubts(

@@ -9,7 +9,7 @@ from mlconform.implementations.nvidia.advice import severity
 from mlconform.implementations.nvidia.environment import missing_modules
 from mlconform.implementations.nvidia.releases import V4_1, V5_0, V5_1
 from mlconform.implementations.nvidia.site import Site
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.records import Finding
 
 # Parts of upstream's code, and the environments that it makes in the checkout, have this path built in.
@@ -51,13 +51,13 @@ def check_python(site: Site) -> Iterator[Finding]:
         )
 
 
-def check_workload(workload: Workload) -> Iterator[Finding]:
+def check_workload(workload: NvidiaWorkload) -> Iterator[Finding]:
     yield from _rights(workload)
     yield from _network(workload)
     yield from _built_in_path(workload)
 
 
-def _rights(workload: Workload) -> Iterator[Finding]:
+def _rights(workload: NvidiaWorkload) -> Iterator[Finding]:
     """Warnings, since a checkout may have been patched, and an engine may grant more by default."""
     settings, release, sm = workload.site.settings, workload.site.release, workload.cell.gpu.sm
     if not settings.image or settings.privileged:
@@ -78,7 +78,7 @@ def _rights(workload: Workload) -> Iterator[Finding]:
         yield Finding("warning", "container", message, fix)
 
 
-def _network(workload: Workload) -> Iterator[Finding]:
+def _network(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     name = "llm" if workload.benchmark.uses_trtllm else workload.benchmark.name
     environment = site.root / f".{name}_{platform.machine()}"
@@ -95,7 +95,7 @@ def _network(workload: Workload) -> Iterator[Finding]:
         yield Finding("warning", "network", message, 'Set network = "host" in the lab file\'s entry.')
 
 
-def _built_in_path(workload: Workload) -> Iterator[Finding]:
+def _built_in_path(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     builder = "code/whisper/tensorrt" if workload.cell.model == "whisper" else "code/llmlib"
     is_used = (workload.cell.model == "whisper" or workload.needs_server) and not site.settings.uses_container

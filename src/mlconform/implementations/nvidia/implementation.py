@@ -20,7 +20,7 @@ from mlconform.implementations.nvidia.server import FIRST_PORT, server_args, ser
 from mlconform.implementations.nvidia.settings import NvidiaSettings, lab_variables, split_run_args
 from mlconform.implementations.nvidia.site import Site
 from mlconform.implementations.nvidia.starter import fitting_batch_size, starting_precision
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.implementations.nvidia.workspace import output_folder
 from mlconform.implementations.protocol import Implementation, Needs, ProofTerms
 from mlconform.options import RunOptions
@@ -222,10 +222,10 @@ class Nvidia(Implementation[NvidiaSettings]):
     def close(self) -> None:
         self._containers.close()
 
-    def _workload(self, cell: Cell) -> Workload:
+    def _workload(self, cell: Cell) -> NvidiaWorkload:
         if self._site is None:
             raise StageFailure(self._problem, category="bad-config", fix="Correct --checkout or `checkout`.")
-        return Workload(self._site, cell)
+        return NvidiaWorkload(self._site, cell)
 
     def _is_in_release(self, cell: Cell) -> bool:
         return bool(self._site and gating.is_in_release(cell, self._site.checkout))

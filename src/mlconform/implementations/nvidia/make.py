@@ -14,13 +14,13 @@ from mlconform.implementations.nvidia.advice import config_advice, register_advi
 from mlconform.implementations.nvidia.environment import unset_variables
 from mlconform.implementations.nvidia.settings import is_shell_safe
 from mlconform.implementations.nvidia.signs import Signs
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 
 _GENERATED = "generated-config"
 
 
 class Make:
-    def __init__(self, job: Job, workload: Workload, executor: Executor) -> None:
+    def __init__(self, job: Job, workload: NvidiaWorkload, executor: Executor) -> None:
         self.job = job
         self.workload = workload
         self.executor = executor

@@ -10,7 +10,7 @@ from mlconform.catalog.models import find_model
 from mlconform.errors import InputError, StageFailure
 from mlconform.files import read_text
 from mlconform.implementations.nvidia.releases import BENCHMARKS
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.implementations.scoring import metrics_of, require_every_score, require_marks
 from mlconform.loadgen import logs
 
@@ -27,7 +27,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def require_target(workload: Workload, metadata: dict[str, Any]) -> None:
+def require_target(workload: NvidiaWorkload, metadata: dict[str, Any]) -> None:
     """Upstream ignores flags that it does not know, so a run at 99% could pass for one at 99.9%."""
     ran = str(metadata.get("benchmark_full", ""))
     with suppress(InputError):  # A name that we do not know is no evidence of another model.
@@ -71,7 +71,7 @@ def scores_in(metadata: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {str(entry.get("name")).lower(): entry for entry in entries if isinstance(entry, dict)}
 
 
-def judge_accuracy(workload: Workload, metadata: dict[str, Any]) -> list[str]:
+def judge_accuracy(workload: NvidiaWorkload, metadata: dict[str, Any]) -> list[str]:
     """The scores, in words. Up to v5.0, upstream exits with 0 however low they are."""
     model, given = workload.cell.model, scores_in(metadata)
     values = {metric: given.get(metric.lower(), {}).get("value") for metric in metrics_of(model)}

@@ -10,7 +10,7 @@ from mlconform.errors import StageFailure
 from mlconform.execution.command import Command, Process
 from mlconform.implementations.job import describe_exit
 from mlconform.implementations.nvidia.make import Make
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.locks import host_lock
 
 FIRST_PORT = 30000
@@ -26,14 +26,14 @@ _ALL_FREE = f"for port; do {_CONNECT} && exit 3; done; exit 0"
 _AWAIT_ALL = f"for port; do until {_CONNECT}; do sleep {_POLL_SECONDS}; done; done"
 
 
-def ports(workload: Workload) -> list[int]:
+def ports(workload: NvidiaWorkload) -> list[int]:
     """Upstream starts one server for each group of GPUs that holds the model."""
     first = workload.site.settings.server_port or FIRST_PORT
     count = workload.cell.gpu_count // (workload.gpus_per_engine or workload.cell.gpu_count)
     return list(range(first, first + max(count, 1)))
 
 
-def server_args(workload: Workload) -> list[str]:
+def server_args(workload: NvidiaWorkload) -> list[str]:
     if not (workload.needs_server and workload.site.settings.server_port):
         return []
     return [f"--trtllm_server_urls={','.join(f'127.0.0.1:{port}' for port in ports(workload))}"]

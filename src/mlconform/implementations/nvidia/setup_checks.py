@@ -12,7 +12,7 @@ from mlconform.implementations.nvidia.gating import doubts
 from mlconform.implementations.nvidia.releases import V3_1, V5_1
 from mlconform.implementations.nvidia.settings import is_shell_safe
 from mlconform.implementations.nvidia.site import Site
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.records import Finding
 
 
@@ -28,14 +28,14 @@ def check_site(site: Site) -> Iterator[Finding]:
         )
 
 
-def check_workload(workload: Workload) -> Iterator[Finding]:
+def check_workload(workload: NvidiaWorkload) -> Iterator[Finding]:
     yield from _dependencies(workload)
     yield from unbuilt(workload)
     yield from check_leftovers(workload)
     yield from _doubts(workload)
 
 
-def unbuilt(workload: Workload) -> Iterator[Finding]:
+def unbuilt(workload: NvidiaWorkload) -> Iterator[Finding]:
     """What says that `make build` is still to be run for this cell."""
     yield from check_harness(workload)
     yield from _other_products(workload)
@@ -43,7 +43,7 @@ def unbuilt(workload: Workload) -> Iterator[Finding]:
     yield from _sm_line(workload)
 
 
-def obstacles(workload: Workload) -> list[str]:
+def obstacles(workload: NvidiaWorkload) -> list[str]:
     """What stands between this GPU and the release as it ships, each with its remedy."""
     rebuilds = (f"{finding.message} {toolchain.build_advice(workload)}" for finding in _sm_line(workload))
     return [*(f"{finding.message} {finding.fix}" for finding in _doubts(workload)), *rebuilds]
@@ -55,7 +55,7 @@ def unsafe_paths(folders: Iterable[Path]) -> Iterator[str]:
             yield f"NVIDIA's Makefile pastes {str(folder)!r} into shell lines without quotes."
 
 
-def _doubts(workload: Workload) -> Iterator[Finding]:
+def _doubts(workload: NvidiaWorkload) -> Iterator[Finding]:
     cell = workload.cell
     for doubt in doubts(workload):
         yield Finding(
@@ -66,7 +66,7 @@ def _doubts(workload: Workload) -> Iterator[Finding]:
         )
 
 
-def _dependencies(workload: Workload) -> Iterator[Finding]:
+def _dependencies(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     for name, command in toolchain.dependencies(workload).items():
         # Only `make prebuild` reads mitten's.
@@ -78,7 +78,7 @@ def _dependencies(workload: Workload) -> Iterator[Finding]:
             )
 
 
-def check_harness(workload: Workload) -> Iterator[Finding]:
+def check_harness(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     if not (name := toolchain.harness_binary(workload)):
         return
@@ -96,7 +96,7 @@ def check_harness(workload: Workload) -> Iterator[Finding]:
     yield Finding(severity(certain), "dependency", f"The harness {path} {problem}.", _build_advice(workload))
 
 
-def _other_products(workload: Workload) -> Iterator[Finding]:
+def _other_products(workload: NvidiaWorkload) -> Iterator[Finding]:
     site = workload.site
     for name, what in toolchain.other_products(workload).items():
         # From v5.1 the image may supply LoadGen's tools, and a user may have installed the rest elsewhere.
@@ -109,7 +109,7 @@ def _other_products(workload: Workload) -> Iterator[Finding]:
             )
 
 
-def _unfinished(workload: Workload) -> Iterator[Finding]:
+def _unfinished(workload: NvidiaWorkload) -> Iterator[Finding]:
     """Warnings, since an image may have the packages from elsewhere."""
     site = workload.site
     wheels = toolchain.wheels(workload) if _has_upstreams_build(site) else {}
@@ -129,7 +129,7 @@ def _has_upstreams_build(site: Site) -> bool:
     return site.checkout.is_whole and "build_loadgen" in site.checkout.text("Makefile.build")
 
 
-def _sm_line(workload: Workload) -> Iterator[Finding]:
+def _sm_line(workload: NvidiaWorkload) -> Iterator[Finding]:
     """A warning, since TensorRT-LLM may have been built in another way."""
     site, gpu = workload.site, workload.cell.gpu
     if toolchain.sm_line_command(workload):
@@ -143,7 +143,7 @@ def _sm_line(workload: Workload) -> Iterator[Finding]:
     yield Finding("warning", "unsupported-arch", message, _build_advice(workload))
 
 
-def check_leftovers(workload: Workload) -> Iterator[Finding]:
+def check_leftovers(workload: NvidiaWorkload) -> Iterator[Finding]:
     """From v5.1, upstream takes the folder of a quantization that failed for a finished checkpoint."""
     site = workload.site
     if site.release < V5_1 or not workload.benchmark.llm:
@@ -161,7 +161,7 @@ def _sees_build(site: Site) -> bool:
     return site.is_certain and not site.settings.mounts and not (site.root / "build").is_symlink()
 
 
-def _build_advice(workload: Workload) -> str:
+def _build_advice(workload: NvidiaWorkload) -> str:
     return f"{toolchain.build_advice(workload)} {setup_advice(workload)}"
 
 

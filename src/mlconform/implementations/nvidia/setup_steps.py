@@ -18,7 +18,7 @@ from mlconform.implementations.nvidia.gating import doubts
 from mlconform.implementations.nvidia.releases import V3_1, V4_1, V5_0, V5_1, V6_0
 from mlconform.implementations.nvidia.sizing import default_system_name
 from mlconform.implementations.nvidia.supplies import Recipe
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 from mlconform.implementations.protocol import Artifact
 from mlconform.records import Finding
 
@@ -45,7 +45,7 @@ class LabEntry:
 class Route:
     """`workload` is of a site with `auto_config`, whose checkout need not exist."""
 
-    workload: Workload
+    workload: NvidiaWorkload
     entry: LabEntry
     check_artifact: Callable[[Artifact], list[Finding]]
 

@@ -7,7 +7,7 @@ import re
 import shlex
 
 from mlconform.implementations.nvidia.releases import V3_1, V4_0, V4_1, V5_0, V5_1, V6_0
-from mlconform.implementations.nvidia.workload import Workload
+from mlconform.implementations.nvidia.workload import NvidiaWorkload
 
 CMAKE_CACHE = "build/TRTLLM/cpp/build/CMakeCache.txt"
 
@@ -27,7 +27,7 @@ _DEPENDENCIES = {
 }
 
 
-def compiled_sms(workload: Workload, *, as_shipped: bool = False) -> str | None:
+def compiled_sms(workload: NvidiaWorkload, *, as_shipped: bool = False) -> str | None:
     """What Makefile.build compiles TensorRT-LLM for, where a line of it fixes that for this cell."""
     site = workload.site
     if site.release not in _SHIPPED_SMS or not workload.benchmark.llm or workload.cell.gpu.unified_memory:
@@ -39,7 +39,7 @@ def compiled_sms(workload: Workload, *, as_shipped: bool = False) -> str | None:
     return next(reversed(_SM_LINE.findall(code)), None)
 
 
-def sm_line_command(workload: Workload, *, as_shipped: bool = False) -> str:
+def sm_line_command(workload: NvidiaWorkload, *, as_shipped: bool = False) -> str:
     """Empty if the line has the cell's GPU, or if no such line decides."""
     sms, sm = compiled_sms(workload, as_shipped=as_shipped), workload.cell.gpu.sm
     if sms is None or _includes(sms, sm):
@@ -47,19 +47,19 @@ def sm_line_command(workload: Workload, *, as_shipped: bool = False) -> str:
     return shlex.join(["sed", "-i", f's/-a="{sms}"/-a="{sms};{sm}-real"/', "Makefile.build"])
 
 
-def built_for_others(workload: Workload) -> str:
+def built_for_others(workload: NvidiaWorkload) -> str:
     """The SMs of the last build of TensorRT-LLM, if the cell uses it and its GPU is not among them."""
     cache = workload.site.checkout.text(CMAKE_CACHE) if workload.benchmark.uses_trtllm else ""
     found = re.search(r"^CMAKE_CUDA_ARCHITECTURES:\w+=(\S+)", cache, re.MULTILINE)
     return found[1] if found and not _includes(found[1], workload.cell.gpu.sm) else ""
 
 
-def build_command(workload: Workload) -> str:
+def build_command(workload: NvidiaWorkload) -> str:
     # Without the variable, reading the Makefile calls a host inside NVIDIA, with no timeout.
     return f"make {_build_arguments(workload)} EXTERNAL_USER=1"
 
 
-def _build_arguments(workload: Workload) -> str:
+def _build_arguments(workload: NvidiaWorkload) -> str:
     release, benchmark, gpu = workload.site.release, workload.benchmark, workload.cell.gpu
     if release >= V6_0:  # It has no target `build`: the image holds LoadGen and TensorRT-LLM.
         compiled = benchmark.binary and not benchmark.llm
@@ -72,7 +72,7 @@ def _build_arguments(workload: Workload) -> str:
     return "build BUILD_TRTLLM=1" + _architecture(workload) * (release >= V5_0 and bool(gpu.sm))
 
 
-def image_variables(workload: Workload) -> str | None:
+def image_variables(workload: NvidiaWorkload) -> str | None:
     """What `make prebuild` needs beyond the usual. `None` if the release has no image for the model."""
     release, model = workload.site.release, workload.cell.model
     if release == V4_1:  # It mounts these without defining them, and Docker refuses the empty names.
@@ -86,7 +86,7 @@ def image_variables(workload: Workload) -> str | None:
     return f" BENCHMARK={word}" + release_image * workload.benchmark.uses_trtllm
 
 
-def dependencies(workload: Workload) -> dict[str, str]:
+def dependencies(workload: NvidiaWorkload) -> dict[str, str]:
     """By folder, the command that clones what the published tree leaves out."""
     wanted = _DEPENDENCIES if workload.site.release >= V6_0 else {}
     return {
@@ -94,7 +94,7 @@ def dependencies(workload: Workload) -> dict[str, str]:
     }
 
 
-def harness_binary(workload: Workload) -> str:
+def harness_binary(workload: NvidiaWorkload) -> str:
     """Its path, if the cell's harness is compiled. From v5.0 that of the language models is in Python."""
     release, benchmark = workload.site.release, workload.benchmark
     if not benchmark.binary or workload.variant.harness != "custom" or (benchmark.llm and release >= V5_0):
@@ -102,7 +102,7 @@ def harness_binary(workload: Workload) -> str:
     return f"build/bin/{'harness_gpt' if benchmark.llm and release == V3_1 else benchmark.binary}"
 
 
-def other_products(workload: Workload) -> dict[str, str]:
+def other_products(workload: NvidiaWorkload) -> dict[str, str]:
     """What else `build_command` leaves that the cell reads. Each path has what it is."""
     site, benchmark = workload.site, workload.benchmark
     products = {f"build/plugins/{name}": "a TensorRT plugin" for name in benchmark.plugins}
@@ -113,7 +113,7 @@ def other_products(workload: Workload) -> dict[str, str]:
     return products
 
 
-def wheels(workload: Workload) -> dict[str, str]:
+def wheels(workload: NvidiaWorkload) -> dict[str, str]:
     """By module, the wheel that `make build` ends with. Its folders are there from the start."""
     if workload.site.release not in (V5_0, V5_1) or harness_binary(workload):
         return {}  # The harness is compiled last, and v6.0 has these in its image.
@@ -121,7 +121,7 @@ def wheels(workload: Workload) -> dict[str, str]:
     return {**trtllm, "mlperf_loadgen": "build/inference/loadgen/*loadgen*.whl"}
 
 
-def build_advice(workload: Workload) -> str:
+def build_advice(workload: NvidiaWorkload) -> str:
     commands = [command for command in (sm_line_command(workload), build_command(workload)) if command]
     return (
         f"Run {', then '.join(f'`{command}`' for command in commands)} in {workload.site.root}, inside the "
@@ -133,5 +133,5 @@ def _includes(sms: str, sm: int) -> bool:
     return not sm or not {str(sm), "all", "native"}.isdisjoint(re.findall(r"\d+|[a-z]+", sms))
 
 
-def _architecture(workload: Workload) -> str:
+def _architecture(workload: NvidiaWorkload) -> str:
     return f" TRTLLM_BUILD_ARCH={workload.cell.gpu.sm}-real"

@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 _ACCURACY_SCHEDULE_SECONDS = 600
 
 
-class Workload:
+class NvidiaWorkload:
     def __init__(self, site: Site, cell: Cell) -> None:
         self.site = site
         self.cell = cell
@@ -207,3 +207,6 @@ def _count(value: object) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 12:
         value = int(value)
     return value if isinstance(value, int) and value > 0 else None
+
+
+Workload = NvidiaWorkload  # Its former name.

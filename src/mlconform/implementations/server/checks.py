@@ -10,14 +10,14 @@ from mlconform.execution.container import Containers
 from mlconform.implementations.builtin.base import missing_modules
 from mlconform.implementations.job import Cell
 from mlconform.implementations.server import ports
-from mlconform.implementations.server.entry import Entry
+from mlconform.implementations.server.entry import ServerEntry
 from mlconform.records import Finding
 from mlconform.workloads.registry import WORKLOADS
 
 _INSTALL = "In a clone of mlconform, with this environment active, run: pip install '.[{}]'"
 
 
-def of_the_entry(entry: Entry, containers: Containers) -> Iterator[Finding]:
+def of_the_entry(entry: ServerEntry, containers: Containers) -> Iterator[Finding]:
     if missing := missing_modules(("aiohttp", "mlperf_loadgen")):
         message = f"The `server` extra is not installed: {', '.join(missing)} cannot be found."
         yield Finding("error", "dependency", message, _INSTALL.format("server"))
@@ -47,7 +47,7 @@ def of_the_entry(entry: Entry, containers: Containers) -> Iterator[Finding]:
             yield Finding("error", "dependency", f"{name} cannot serve without {', '.join(missing)}.", fix)
 
 
-def of_a_cell(entry: Entry, cell: Cell) -> Iterator[Finding]:
+def of_a_cell(entry: ServerEntry, cell: Cell) -> Iterator[Finding]:
     model, options = cell.model, entry.options
     if entry.seeds(model):
         if model not in WORKLOADS:  # Reached with --force.

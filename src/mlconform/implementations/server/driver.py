@@ -17,7 +17,7 @@ from mlconform.hardware.processes import Residence
 from mlconform.implementations.job import Job
 from mlconform.implementations.placeholders import fill, fill_variables
 from mlconform.implementations.server import agreement, lengths, ports, preparation
-from mlconform.implementations.server.entry import Entry
+from mlconform.implementations.server.entry import ServerEntry
 from mlconform.implementations.server.process import ServerProcess
 from mlconform.implementations.server.session import Session, ask
 from mlconform.records import Capability
@@ -30,7 +30,7 @@ _SHARE_OF_STAGE_TO_LOAD = 0.8  # The deadline itself would not say what the serv
 
 
 class Driver:
-    def __init__(self, entry: Entry, containers: Containers) -> None:
+    def __init__(self, entry: ServerEntry, containers: Containers) -> None:
         self._entry = entry
         self._settings = entry.settings
         self._containers = containers

@@ -32,7 +32,7 @@ _EAGER_MODULES = ("torch", "transformers", "accelerate", "safetensors")
 _GPU_COUNTS = (1, 2, 4, 8)
 
 
-class Entry:
+class ServerEntry:
     def __init__(self, settings: keys.ServerSettings, options: RunOptions, folder: Path) -> None:
         keys.check(settings)
         self.settings = settings
@@ -210,3 +210,6 @@ class Entry:
         if self.settings.arguments:  # They may quantize the weights, or keep some on the host.
             return Prediction("untested", f"may need {reason}", counts[-1])
         return Prediction("unsupported", f"needs {reason}", counts[-1])
+
+
+Entry = ServerEntry  # Its former name.

@@ -14,7 +14,7 @@ from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Artifact, Implementation, KnownFault, Needs, ProofTerms
 from mlconform.implementations.server import checks, ports, preparation
 from mlconform.implementations.server.driver import Driver
-from mlconform.implementations.server.entry import Entry
+from mlconform.implementations.server.entry import ServerEntry
 from mlconform.implementations.server.settings import USUAL_ANSWER_TOKENS, ServerSettings
 from mlconform.options import RunOptions
 from mlconform.records import Capability, Finding, Gpu, Prediction, Stage
@@ -47,7 +47,7 @@ class Server(Implementation[ServerSettings]):
     def __init__(self, name: str, settings: ServerSettings, options: RunOptions, folder: Path) -> None:
         super().__init__(name, settings, options, folder)
         remember_secrets(settings.env)
-        self._entry = Entry(settings, options, folder)
+        self._entry = ServerEntry(settings, options, folder)
         remember_secrets({contract.KEY_VARIABLE: self._entry.api_key})
         self._containers = Containers(settings, folder)
         self._launcher = Launcher()

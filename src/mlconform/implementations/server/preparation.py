@@ -10,11 +10,11 @@ from mlconform.errors import StageFailure
 from mlconform.execution.log import StageLog
 from mlconform.implementations.builtin.launcher import Launcher
 from mlconform.implementations.job import Job, StageTimeout
-from mlconform.implementations.server.entry import Entry
+from mlconform.implementations.server.entry import ServerEntry
 from mlconform.workloads import contract
 
 
-def prepare(entry: Entry, job: Job, launcher: Launcher) -> None:
+def prepare(entry: ServerEntry, job: Job, launcher: Launcher) -> None:
     lacking = entry.why_not_eager(job.cell.model)
     if entry.seeds(job.cell.model):
         launcher.run(job, _request(entry, job, eager=not lacking))
@@ -26,7 +26,7 @@ def expected(job: Job) -> Expected:
     return msgspec.json.decode((job.engine_dir / contract.EXPECTED_FILE).read_bytes(), type=Expected)
 
 
-def _try_eager(entry: Entry, job: Job, launcher: Launcher) -> str:
+def _try_eager(entry: ServerEntry, job: Job, launcher: Launcher) -> str:
     """Why it did not work. A server may well run what transformers cannot, so that is no failure."""
     # In the stage's own log, its error could be taken for the cause of a later one.
     with closing(StageLog(job.work_dir / "eager.log")) as log:
@@ -42,7 +42,7 @@ def _try_eager(entry: Entry, job: Job, launcher: Launcher) -> str:
     return ""
 
 
-def _request(entry: Entry, job: Job, *, eager: bool) -> contract.Prepare:
+def _request(entry: ServerEntry, job: Job, *, eager: bool) -> contract.Prepare:
     cell = job.cell
     given, precision = entry.checkpoints.get(cell.model), entry.precision(cell.model, cell.gpu)
     size = "full" if given else entry.size(cell.gpu)

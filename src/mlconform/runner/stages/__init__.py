@@ -8,6 +8,7 @@ from mlconform.implementations.protocol import Implementation
 from mlconform.records import Stage
 from mlconform.runner.stages import accuracy, answers, build, compliance, harness, preflight, probe
 from mlconform.runner.stages.definition import StageDefinition
+from mlconform.runner.work import CellWork
 
 _IN_ORDER = (
     preflight.STAGE,
@@ -30,3 +31,6 @@ def stages_of(impl: Implementation[Any], cell: Cell) -> list[Stage]:
 def with_needs(selected: Iterable[Stage], available: Sequence[Stage]) -> list[Stage]:
     wanted = {stage for name in selected for stage in (name, *DEFINITIONS[name].needs)}
     return [stage for stage in available if stage in wanted]
+
+
+Stages = CellWork  # Its former name.
