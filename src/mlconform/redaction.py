@@ -7,15 +7,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
+from mlconform.secret_shapes import WORDS, mask_shapes
+
 MASK = "***"
 
 # Shorter values ("1", "true") are settings, and masking them everywhere would shred a log.
 _SHORTEST_SECRET = 6
-_WORDS = (
-    "token|secret|password|passwd|passphrase|credentials?|jwt|auth_config"
-    "|(?:api|access|secret|private|license)[_-]?key"
-)
-_SECRET_NAME = re.compile(rf"(?:{_WORDS}|[_-](?:pat|pass|pwd|auth))(?:[_-]?\d+)?$|secret|password", re.I)
+_SECRET_NAME = re.compile(rf"(?:{WORDS}|[_-](?:pat|pass|pwd|auth))(?:[_-]?\d+)?$|secret|password", re.I)
 # A key may open a lock or a table. The second kind says so in its name, and holds a name itself.
 _KEY_NAME = re.compile(r"[_-]key(?:[_-]?\d+)?$", re.I)
 _TABLE_KEY_NAME = re.compile(
@@ -24,85 +22,8 @@ _TABLE_KEY_NAME = re.compile(
     re.I,
 )
 _LONGEST_NAME, _LONGEST_FRAME = 40, 16
-_JSON_SECRET = re.compile(rf'"\w*(?:auth|{_WORDS})"\s*:\s*"([^"]+)"', re.I)
+_JSON_SECRET = re.compile(rf'"\w*(?:auth|{WORDS})"\s*:\s*"([^"]+)"', re.I)
 _PLAIN_NAME = re.compile(r"(?:\d{0,4}[A-Za-z]{0,14}\d{0,4}[A-Za-z]?(?:[._/-]|$)){1,8}")
-# "pad_token" and "first token" are the daily vocabulary of language models.
-_NOT_MODEL_TOKEN = "".join(
-    rf"(?<!{word}[_ ])"
-    for word in ("pad", "eos", "bos", "unk", "first", "next", "per", "output", "unexpected")
-)
-
-# Parts of a command, as a shell or a Python list shows it. A value in quotes may have spaces.
-_LOG_IN = "docker|podman|buildah|skopeo|nerdctl|oras|registry|remote|az|oc"
-_ARGUMENTS = r"(?:[^|;&\n]|&(?!&)){0,1000}?[ \t][\"']?"
-_GAP = r"(?:[\"']?,?[ \t]+|=)?[\"']?"
-_VALUE = r"(?:[^\"'\n]{1,200}(?=[\"'](?:[\s,\])]|$))|[^\s\"']+)"
-
-# Each pattern keeps group 1. It is tried only on lines with one of its cues, which keeps large logs fast.
-_PATTERNS = (
-    (
-        (
-            "token",
-            "secret",
-            "passw",
-            "passp",
-            "credential",
-            "_key",
-            "-key",
-            "ikey",
-            "skey",
-            "ekey",
-            "jwt",
-            "auth_config",
-        ),
-        re.compile(
-            rf"({_NOT_MODEL_TOKEN}(?:{_WORDS})\\?[\"']?[ \t]{{0,3}}[=:][ \t]{{0,3}}\\?[\"']?)"
-            r"(?![\d.]{1,12}(?![\w.]|[-+/=~]+\w)|none\b|true\b|false\b|null\b|[:$<{*])[^\s\"'\\,;&]{4,}",
-            re.I,
-        ),
-    ),
-    (("--",), re.compile(rf"(--[\w.-]{{0,40}}(?:{_WORDS})[\"']?,?[ \t]+[\"']?)(?!-)[^\s\"']{{4,}}", re.I)),
-    (("auth",), re.compile(r"([\"']auth\\{0,8}[\"']: ?\\{0,8}[\"'])[\w+/=-]{8,}", re.I)),
-    (("eyj",), re.compile(r"()\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*")),
-    # In an address or a header even a number is a secret, where elsewhere it would be a count.
-    (
-        ("token=", "key=", "auth=", "jwt=", "secret=", "password="),
-        re.compile(rf"([?&](?:amp;)?(?:[\w-]{{0,40}}(?:{_WORDS})|key|auth)=)(?![$<{{*])[^\s&\"'\\]+", re.I),
-    ),
-    (("-token",), re.compile(r"((?:private|job|deploy|auth)-token: ?)(?![$<{*])[^\s\"'\\]+", re.I)),
-    # These flags mean something else to other programs: `docker run -u 1000:1000 -p 80:80`.
-    (
-        ("curl",),
-        re.compile(
-            rf"(\bcurl\b.{{0,1000}}?[ \t][\"']?(?:-[A-Za-z]{{0,4}}[uU]|--(?:proxy-)?user)"
-            rf"{_GAP}[^\s:\"']*:){_VALUE}"
-        ),
-    ),
-    (
-        ("login",),
-        re.compile(rf"(\b(?:{_LOG_IN})\b[^|;&]{{0,200}}?[\"' ]login\b{_ARGUMENTS}-p{_GAP})(?!-){_VALUE}"),
-    ),
-    # Logs are masked line by line, and a command may go on in the next.
-    (("-u ", "--user "), re.compile(rf"^([ \t]+(?:-u|--user) [\"']?[A-Za-z$][^\s:\"']*:){_VALUE}")),
-    (
-        ("-p ",),
-        re.compile(r"^([ \t]+-p [\"']?)(?![\d.:]+\s|[\d.:]+$|[A-Z_]+\b|[-/<])\S+(?=(?: \S+){0,2}\s*$)"),
-    ),
-    (("sshpass",), re.compile(rf"(\bsshpass[\"',]* [\"']?-p{_GAP}){_VALUE}")),
-    (("bearer ",), re.compile(r"(bearer )[\w.~+/=-]{8,}", re.I)),
-    (("authorization",), re.compile(r"(authorization[\"']?: ?[\"']?(?:basic|token) )[\w.~+/=-]+", re.I)),
-    (("@",), re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)")),
-    (("@",), re.compile(r"(://)[\w-]{20,500}(?=@)")),
-    (("sig",), re.compile(r"([?&](?:x-amz-|x-goog-)?sig(?:nature)?=)[^\s&\"']+", re.I)),
-    (
-        ("hf_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "nvapi-", "akia", "xox"),
-        re.compile(
-            r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[posu]_[A-Za-z0-9]{20,}|github_pat_\w{20,}"
-            r"|(?:glpat|nvapi|xox[abp])-[\w-]{16,}|AKIA[0-9A-Z]{16})"
-        ),
-    ),
-)
-
 _CONTROL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _known_values: set[str] = set()
@@ -166,21 +87,7 @@ def redact(text: str, *, same_length: bool = False) -> str:
             text = text.replace(value, mask(value))
         if "\0" in text:  # As UTF-16 has it.
             text = text.replace("\0".join(value), "\0".join("*" * len(value)))
-    lower_case = text.lower()
-    present = [
-        (found, pattern) for cues, pattern in _PATTERNS if (found := [c for c in cues if c in lower_case])
-    ]
-    if not present:
-        return text
-    lines, lower_case_lines = text.split("\n"), lower_case.split("\n")
-    for cues, pattern in present:
-        for number in {n for cue in cues for n, line in enumerate(lower_case_lines) if cue in line}:
-            # A NUL ends a value, as in a copy of a process's variables.
-            pieces = lines[number].split("\0")
-            lines[number] = "\0".join(
-                [pattern.sub(lambda m: m[1] + mask(m[0][len(m[1]) :]), p) for p in pieces]
-            )
-    return "\n".join(lines)
+    return mask_shapes(text, mask)
 
 
 def printable(text: str) -> str:

@@ -1,46 +1,53 @@
+import random
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mlconform.redaction import printable, redact, remember_secrets
+from mlconform.secret_shapes import SHAPES, Shape, mask_shapes
+from tests.support.chatter import CHATTER, lines_like
 
 VALUE = "s3cr3tV4lue9"
+TEMPLATES = [
+    "HF_TOKEN={}",
+    "export NGC_API_KEY='{}'",
+    "{{'AWS_SECRET_ACCESS_KEY': '{}', 'PATH': '/bin'}}",
+    '"password": "{}"',
+    "mlcr --hf_token={} --quiet",
+    "docker login --password {}",
+    "['login', '--token', '{}']",
+    "Authorization: Bearer {}",
+    "Authorization: Basic {}",
+    "git clone https://user:{}@example.org/repo",
+    "https://example.org/weights?X-Amz-Signature={}&x=1",
+    "using hf_{0}{0} for the download",
+    "ghp_{0}{0}",
+    "SLURM_JWT={}",
+    "as eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJsYWIifQ.{} for Slurm",
+    'DOCKER_AUTH_CONFIG={{"auths":{{"registry":{{"auth":"{}"}}}}}}',
+    "curl -u me:{} https://example.org",
+    "curl -fsSLu 'me:two {}' https://example.org",
+    "['curl', '--user', 'me:{}']",
+    "docker login -u me -p {} registry",
+    "['podman', 'login', '-p', '{}']",
+    'curl -H "Accept: a; q=1" -u me:{} https://example.org',
+    "docker --config /c login -p {}",
+    "curl \\\n  -u me:{} \\\n  https://example.org",
+    "docker login \\\n  -p {} registry",
+    "sshpass -p {} ssh host",
+    "https://example.org/api?private_token=1-{}&ref=main",
+    "PRIVATE-TOKEN: 1-{}",
+    "A=1\0HF_TOKEN={}\0B=2",
+    "https://example.org/login?user=me&passwd=1-{}",
+    "https://{0}{0}@example.org/repo",
+    "LICENSE-KEY: {}",
+    "\u0130 before it, which is longer in lower case\nmy_\u017fecret={}",
+]
 
 
-@pytest.mark.parametrize(
-    "template",
-    [
-        "HF_TOKEN={}",
-        "export NGC_API_KEY='{}'",
-        "{{'AWS_SECRET_ACCESS_KEY': '{}', 'PATH': '/bin'}}",
-        '"password": "{}"',
-        "mlcr --hf_token={} --quiet",
-        "docker login --password {}",
-        "['login', '--token', '{}']",
-        "Authorization: Bearer {}",
-        "Authorization: Basic {}",
-        "git clone https://user:{}@example.org/repo",
-        "https://example.org/weights?X-Amz-Signature={}&x=1",
-        "using hf_{0}{0} for the download",
-        "ghp_{0}{0}",
-        "SLURM_JWT={}",
-        "as eyJhbGciOiJIUzI1NiJ9.eyJzdW4iOiJsYWIifQ.{} for Slurm",
-        'DOCKER_AUTH_CONFIG={{"auths":{{"registry":{{"auth":"{}"}}}}}}',
-        "curl -u me:{} https://example.org",
-        "curl -fsSLu 'me:two {}' https://example.org",
-        "['curl', '--user', 'me:{}']",
-        "docker login -u me -p {} registry",
-        "['podman', 'login', '-p', '{}']",
-        'curl -H "Accept: a; q=1" -u me:{} https://example.org',
-        "docker --config /c login -p {}",
-        "curl \\\n  -u me:{} \\\n  https://example.org",
-        "docker login \\\n  -p {} registry",
-        "sshpass -p {} ssh host",
-        "https://example.org/api?private_token=1-{}&ref=main",
-        "PRIVATE-TOKEN: 1-{}",
-        "A=1\0HF_TOKEN={}\0B=2",
-    ],
-)
+@pytest.mark.parametrize("template", TEMPLATES)
 def test_secrets_are_masked(template):
     masked = redact(template.format(VALUE))
     assert VALUE not in masked
@@ -66,6 +73,52 @@ def test_secrets_are_masked(template):
 )
 def test_ordinary_lines_are_left_alone(line):
     assert redact(line) == line
+
+
+@pytest.mark.parametrize("name", CHATTER)
+def test_among_harmless_lines_only_the_one_with_a_secret_is_read_closely(name, monkeypatch):
+    """Reading every line that has a word like "tokens" makes a talkative harness many times slower."""
+    read, mask_line = [], Shape.mask_line
+
+    def counted(shape, line, mask):
+        read.append(line)
+        return mask_line(shape, line, mask)
+
+    monkeypatch.setattr(Shape, "mask_line", counted)
+    chatter = lines_like(CHATTER[name][1], 2000, random.Random(0))
+    assert redact(f"{chatter}HF_TOKEN={VALUE}\n{chatter}") == f"{chatter}HF_TOKEN=***\n{chatter}"
+    assert read == [f"HF_TOKEN={VALUE}"]
+
+
+def near_misses(count, seed=0):
+    """Lines with secrets, each changed a little: a piece is dropped, put in capitals, or replaced."""
+    choose = random.Random(seed)
+    lines = [re.findall(r"(?s)[A-Za-z]+|.", template.format(VALUE)) for template in TEMPLATES]
+    names = "passwd passphrase credential credentials apikey private_key job- deploy- auth- pad_ per sig amp;"
+    prefixes = "gho_ ghs_ ghu_ github_pat_ glpat- nvapi- xoxb- AKIA0123456789ABCDEF --proxy-user -U"
+    spare = [*names.split(), *prefixes.split(), *"\t\r\n\0\\\u0131\u212a", "12.5", "none"]
+    spare += sorted({piece for line in lines for piece in line})
+    for _ in range(count):
+        pieces = list(choose.choice(lines))
+        for _ in range(choose.randrange(4)):
+            at, other = choose.randrange(len(pieces)), choose.choice(spare)
+            pieces[at] = choose.choice(["", pieces[at].upper(), other, other + pieces[at]])
+        yield "".join(pieces)
+
+
+def test_the_signs_of_a_shape_pass_over_nothing_that_its_pattern_would_mask():
+    def mask(secret):
+        return "***"
+
+    used = set()
+    for text in near_misses(8000):
+        lines = text.split("\n")
+        for shape in SHAPES:
+            before, lines = lines, [shape.mask_line(line, mask) for line in lines]
+            if lines != before:
+                used.add(shape)
+        assert mask_shapes(text, mask) == "\n".join(lines), text
+    assert [shape.pattern for shape in SHAPES if shape not in used] == [], "add an example to TEMPLATES"
 
 
 def test_the_value_of_a_secret_variable_is_masked_wherever_it_turns_up(tmp_path):
