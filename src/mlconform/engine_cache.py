@@ -113,6 +113,9 @@ class EngineCache:
         (self.root / "locks").mkdir(parents=True, exist_ok=True)
         return FileLock(self.root / "locks" / f"{key}.lock")
 
+    def has(self, key: str) -> bool:
+        return any(self.root.glob(f"{key}-*/{_MANIFEST}"))
+
     def find(self, key: str) -> CachedEngine | None:
         """The newest entry, not yet checked for damage."""
         with self._exclusively():

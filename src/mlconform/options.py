@@ -25,6 +25,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     strict_latency: bool = False
     stage_timeout: float | None = None
     rebuild: bool = False
+    build_ahead: int | None = None
     force: bool = False
     retries: int = 0
     batch_size: int | None = None

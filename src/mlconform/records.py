@@ -216,6 +216,12 @@ class StageRecord(Struct, kw_only=True, omit_defaults=True):
     proofs: list[Proof] = []
     measured: int = 1  # A slow build may be made again, and `seconds` is then the shorter time.
     confidence: Confidence | None = None  # Of a known category.
+    seconds_ahead: float = 0.0  # Work for a build that was done before its turn, and is not in `seconds`.
+
+    @property
+    def work_seconds(self) -> float:
+        """What a build's time is compared by, since it should not depend on what ran before."""
+        return round((self.seconds or 0.0) + self.seconds_ahead, 3)
 
 
 class Attempt(Struct, kw_only=True):

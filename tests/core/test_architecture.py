@@ -78,7 +78,7 @@ def test_one_name_means_one_thing(syntax):
         for name, node in syntax
         if isinstance(node, ast.ClassDef) and node.name in {"Job", "Stages", "Workload", "Engine", "Entry"}
     }
-    assert classes - {("Entry", "workloads/registry.py")} == {
+    assert classes == {
         ("Job", "implementations/job.py"),
         ("Workload", "workloads/base.py"),
         ("Engine", "workloads/engine.py"),

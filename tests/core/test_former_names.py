@@ -28,6 +28,7 @@ RENAMED = {
     "lab.engine_cache.Entry": "engine_cache.CachedEngine",
     "lab.jobs.Job": "slurm.jobs.SlurmJob",
     "runner.stages.Stages": "runner.work.CellWork",
+    "workloads.registry.Entry": "workloads.registry.WorkloadEntry",
 }
 FORMER = RENAMED | {
     f"{former}.{name}": f"{present}.{name}"

@@ -48,6 +48,8 @@ class Job:
     # Each says whether a process id of the host is this job's, for processes that do not descend from us.
     owners: list[Callable[[int], bool]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # They mark the cell in the matrix.
+    seconds_ahead: float = 0.0  # Of this stage's work, what was done before it began.
+    reuses_process: bool = False  # Whether a process of an earlier stage does its work.
 
     @property
     def gpu_environment(self) -> dict[str, str]:

@@ -105,8 +105,11 @@ class Implementation(ABC, Generic[Settings]):
     needs_gpu: bool = False
     engine_has_batch_size: ClassVar[bool] = True  # If not, one engine serves every batch size.
     takes_precision: ClassVar[bool] = False  # Whether a list in --precision makes variants of it.
-    # If so, `start` leaves processes on the cards, and a model's scenarios share them and one lease.
+    # If so, `start` leaves processes on the cards, and a model's scenarios share them.
     keeps_running: ClassVar[bool] = False
+    # If so, a stage that passes may leave its process on the cards for the next, until `stop`.
+    keeps_loaded: ClassVar[bool] = False
+    works_ahead: ClassVar[bool] = False  # Whether `work_ahead` is worth calling.
     # The runner sets these, once it is made.
     variation = Variation()
     entry_checksum = ""
@@ -181,6 +184,11 @@ class Implementation(ABC, Generic[Settings]):
         return "-".join(filter(None, parts))
 
     @property
+    def stays_on_cards(self) -> bool:
+        """If so, a model's scenarios share one lease, and `stop` is called before it ends."""
+        return self.keeps_running or self.keeps_loaded
+
+    @property
     def full_name(self) -> str:
         """Variants of a `matrix` may differ in their image or checkout, so each has versions of its own."""
         label = self.variation.matrix_label
@@ -205,6 +213,12 @@ class Implementation(ABC, Generic[Settings]):
         """Whether `engine_key` is complete enough for an engine to be trusted in a later run."""
         return False
 
+    def work_ahead(self, builds: Sequence[Cell], folder: Path, processes: int) -> None:
+        """Starts, and does not wait for, what these coming builds can do with no GPU. `close` ends it.
+
+        `folder` is new and empty. Each build must still work by itself, and be judged as if it had.
+        """
+
     def build(self, job: Job) -> Sequence[Path]:
         """Builds the engine and returns its files. The runner requires them to be new, and not all empty."""
         raise StageFailure(f"{self.name} lists a build stage but has no build", category="bad-config")
@@ -217,7 +231,7 @@ class Implementation(ABC, Generic[Settings]):
         return ()
 
     def stop(self) -> None:
-        """Ends what `start` began, before the cards are given back or a failed stage is tried again."""
+        """Ends what has stayed on the cards, before they are given back or a failed stage is tried again."""
 
     def is_resident(self, pid: int) -> bool | None:
         """Whether a process that was on a card before the cell is the one under test. `None`: it may be."""

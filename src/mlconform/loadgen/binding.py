@@ -9,12 +9,16 @@ import mlperf_loadgen as loadgen
 from mlconform.errors import StageFailure
 
 _LONGEST_GPTJ_ANSWER = 128
+_ITS_OWN_CONF, _UNCOUNTED_CONF = 0, 2
 
 
 def settings_from(user_conf: Path, model: str, scenario: str, *, accuracy: bool, counts_tokens: bool) -> Any:
     settings = loadgen.TestSettings()
     settings.scenario = getattr(loadgen.TestScenario, scenario)
-    if settings.FromConfig(str(user_conf), model, scenario):
+    # LoadGen allows a process one user.conf, and logs an error at a second. These two calls are what it does
+    # with the first.
+    settings.FromConfig("", model, scenario, _ITS_OWN_CONF)
+    if settings.FromConfig(str(user_conf), model, scenario, _UNCOUNTED_CONF):
         raise StageFailure(
             f"LoadGen refused {user_conf}.", category="bad-config", fix="Upgrade mlcommons-loadgen."
         )

@@ -10,6 +10,7 @@ from mlconform.plugin.assertions import CellFailed
 from mlconform.plugin.placement import Selection, placement_of, selection_of
 from mlconform.records import FAILED, Check, StageRecord
 from mlconform.redaction import redact
+from mlconform.runner.ahead import WorkAhead
 from mlconform.runner.bench import Bench
 from mlconform.runner.cell_run import CellRun
 from mlconform.runner.plan import Plan
@@ -25,12 +26,18 @@ class Execution:
         self._plan = plan
         self._bench = Bench(request, lab)
         self._selection = Selection()
+        self._ahead = WorkAhead((), self._bench)
         self._current: CellRun | None = None
         self._handed_over: Reservation | None = None  # By the cell that has just ended, to the next.
         self._check: Check | None = None  # The user's test of that cell which is running.
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selection = selection_of(map(placement_of, session.items))
+        # One of several workers cannot know which cells will be its own.
+        if getattr(session.config, "workerinput", {}).get("workercount", 1) == 1:
+            chosen = ((self._plan.cells[name], stages) for name, stages in self._selection.stages.items())
+            building = [cell for cell, stages in chosen if "build" in cell.with_prerequisites(stages)]
+            self._ahead = WorkAhead(building, self._bench)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(
@@ -44,6 +51,8 @@ class Execution:
             stages, check_ids = selection.stages[planned.id], selection.checks.get(planned.id, ())
             self._current = CellRun(planned, stages, self._bench, check_ids, self._handed_over)
             self._handed_over = None
+            if not self._bench.reason_not_to_start():
+                self._ahead.begin(planned)
         if self._current and item.config.getoption("timeout", None) is None:
             # Only the signal method lets the run go on, and fixtures wait for GPUs for as long as it takes.
             seconds = min(self._current.longest_possible_seconds(), _LONGEST_TIMER_SECONDS)
@@ -79,6 +88,7 @@ class Execution:
                     pytest.skip(result.reason)
                 if result.status in FAILED and name != placed.stage:
                     pytest.skip(f"the {name} stage failed")
+                self._current.unload()  # The test may want the card's memory.
             return (yield)
         finally:
             if self._current and item.config.getoption("allure_report_dir", None):
@@ -119,6 +129,7 @@ class Execution:
                 self._handed_over.release()
         finally:
             self._bench.close()
+            self._ahead.close()
 
     def _close_cell(self) -> None:
         if self._current:

@@ -98,6 +98,7 @@ FLAGS = (
     Flag("gpu-wait", "for a process to leave the GPU (default: 30)", "SECONDS", number(seconds, 0, 86400)),
     Flag("share-gpu", "run even if another process is using the GPU"),
     Flag("rebuild", "build every engine afresh"),
+    Flag("build-ahead", "builtin: engines to export at once ahead of their turn", "N", number(int, 0, 64)),
     Flag("engine-cache", "where engines are kept (default: ~/.cache/mlconform/engines)", "DIR", path),
     Flag("engine-cache-limit", "its size limit (default: 200)", "GIB", number(float, 0, 1e6)),
     Flag("host-name", "this host's name in reports", "NAME", names),

@@ -203,7 +203,7 @@ def _place_in(key: str) -> str:
 def build_seconds(cell: CellRecord) -> float | None:
     build = cell.stages.get("build")
     built = build and build.status == "pass" and not build.cached and not build.shared_with
-    return build.seconds if build and built else None
+    return build.work_seconds if build and built and build.seconds is not None else None
 
 
 def _point(cell: CellRecord) -> Point:

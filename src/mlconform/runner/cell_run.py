@@ -111,7 +111,7 @@ class CellRun:
         try:
             pool, count = planned.target.devices, planned.cell.gpu_count
             impl = planned.impl
-            tenant = impl if impl.keeps_running else None
+            tenant = impl if impl.stays_on_cards else None
             self._hold(Reservation(self.record, impl.exclusive_resource(), pool, count, self._bench, tenant))
         except OutOfTime as reason:
             self._stopped = str(reason)
@@ -132,6 +132,11 @@ class CellRun:
         if not failed_stage(self.record):
             result.log = self.record.stages[stage].log
             self._settle(stage, result)
+
+    def unload(self) -> None:
+        """Frees the card of an engine that only waits for the next stage. A server stays up."""
+        if self.planned.impl.keeps_loaded:
+            self.planned.impl.stop()
 
     def report_check(self, check: Check) -> None:
         """Records how a test that a user added has ended."""
@@ -188,7 +193,7 @@ class CellRun:
             result = record_failure(error, None, ())
         if work.reservation and definition.takes_gpu and not result.shared_with:
             work.reservation.blame_card(result)
-        if result.status in FAILED and work.impl.keeps_running:
+        if result.status in FAILED and work.impl.stays_on_cards:
             work.impl.stop()
         if work.engine and result.category in _ENGINE_SUSPECT:
             work.engine.withdraw()

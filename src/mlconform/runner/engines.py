@@ -50,11 +50,17 @@ class CellEngine:
         if shared.cell == self._cell_id:  # Its own, from before the run was interrupted.
             return shared.result
         if shared.result.status == "pass":
-            return replace(shared.result, seconds=0.0, shared_with=shared.cell, notes=[])
+            return replace(shared.result, seconds=0.0, seconds_ahead=0.0, shared_with=shared.cell, notes=[])
         if self._impl.keeps_running and shared.cards != self._cards:
             return None  # A start that failed on one card may work on another.
         reason = f"Its engine failed to build in {shared.cell}: {shared.result.reason}"
-        return replace(shared.result, seconds=0.0, shared_with=shared.cell, reason=reason)
+        return replace(shared.result, seconds=0.0, seconds_ahead=0.0, shared_with=shared.cell, reason=reason)
+
+    def awaits_build(self) -> bool:
+        """As far as can be told now, and without reading the engine."""
+        if self._bench.state.shared_build(self._key):
+            return False
+        return self._bench.request.options.rebuild or not self._bench.cache.has(self._key)
 
     def obtain(self, job: Job, *, afresh: bool = False) -> bool:
         """Takes the engine from the cache, and then returns true, or builds it."""

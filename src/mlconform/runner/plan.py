@@ -48,9 +48,10 @@ class PlannedCell:
     @property
     def sitting(self) -> Hashable:
         """Cells in which this is equal, and not `None`, run in turn on one start of their engine."""
-        if self.settled or not self.impl.keeps_running:
+        if self.settled or not self.impl.stays_on_cards:
             return None
-        return id(self.impl), replace(self.cell, scenario=""), self.target.devices
+        model = "" if self.cell.scenario == PROBE_SCENARIO else self.cell.model
+        return id(self.impl), replace(self.cell, model=model, scenario=""), self.target.devices
 
     def with_prerequisites(self, selected: Sequence[Stage]) -> list[Stage]:
         """The stages that must run for the selected ones to mean anything, in order."""
@@ -230,7 +231,7 @@ def _cells_of(impl: Implementation[Any], target: Target, request: Request) -> It
             )
             each_card = (request.each_gpu or target.each_card) and target.devices and count == 1
             cells += _per_card(planned) if each_card else [planned]
-        if impl.keeps_running:  # Nothing may come between the cells of a sitting.
+        if impl.stays_on_cards:  # Nothing may come between the cells of a sitting.
             cells.sort(key=lambda each: (each.settled is not None, each.card or 0))
         yield from cells
 

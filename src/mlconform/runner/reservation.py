@@ -11,7 +11,7 @@ from mlconform.hardware.leases import LOST_GPU_FIX
 from mlconform.hardware.processes import nobody
 from mlconform.implementations.protocol import Implementation
 from mlconform.locks import host_lock
-from mlconform.records import CellRecord, Device, StageRecord
+from mlconform.records import CellRecord, Device, Proof, StageRecord
 from mlconform.runner.bench import Bench
 
 
@@ -40,6 +40,7 @@ class Reservation:
         self._has_resident = False
         self._faults: list[Fault] = []  # Seen, and not yet laid on a result.
         self.card_at_fault = False
+        self.first_gpu_proof: Proof | None = None  # Of the stage that started the latest process.
         self.devices: tuple[Device, ...] = ()
         show = bench.progress(record.id)
 

@@ -150,6 +150,7 @@ class CellWork:
                 mask_secrets_in(work_dir, already_masked=log.path)
                 self.bench.state.set_activity(None)
         result.seconds = round(time.monotonic() - job.started, 3)
+        result.seconds_ahead = round(job.seconds_ahead, 3)
         result.log = log_name
         result.notes = [redact(note) for note in dict.fromkeys(job.notes)]
         result.proofs = self.proofs
@@ -181,7 +182,17 @@ class CellWork:
             least_mib=self.terms.least_gpu_mib,
         ) as watch:
             yield
-        self.prove(proof := watch.proof())
+        proof = watch.proof()
+        assert self.reservation
+        if not job.reuses_process:
+            self.reservation.first_gpu_proof = proof
+        elif (
+            proof.status == "broken"
+            and (first := self.reservation.first_gpu_proof)
+            and first.status == "unproven"
+        ):
+            proof = first  # NVML could not name the process when it came, so now it looks like a stranger.
+        self.prove(proof)
         if proof.status == "broken":
             reason = f"The work was not done on the cell's GPU: {proof.observed}"
             raise StageFailure(reason, category="cpu-fallback", fix=_CPU_FALLBACK_FIX)

@@ -9,9 +9,9 @@ import numpy as np
 
 from mlconform.errors import StageFailure
 from mlconform.workloads import contract
-from mlconform.workloads.base import Workload
 from mlconform.workloads.reference import Reference
 from mlconform.workloads.sut import Answer
+from mlconform.workloads.traits import Described, Traits
 
 # The relative error of a row. Each is several times what sound engines show, and far below a wrong answer's.
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
@@ -21,8 +21,6 @@ TRAINED_ALLOWANCE = 3.0
 TIE_ALLOWANCE = 4.0
 # A near-tie in a router sends a token to another expert. That spoils single rows, and only so far.
 _WORST_REROUTED_ERROR = 0.9
-
-_REFERENCE_FILE = "reference.npz"
 
 
 class _LogEntry(msgspec.Struct):
@@ -43,17 +41,18 @@ class Comparison(NamedTuple):
         return errors
 
 
-def check(workload: Workload, request: contract.Serve, folder: Path) -> str:
+def check(workload: Described, request: contract.Serve, folder: Path) -> str:
     """A note with the measured error. Raises `StageFailure` unless every answer is right."""
-    reference = Reference(workload, Path(request.engine_dir, _REFERENCE_FILE))
+    reference = Reference(workload, Path(request.engine_dir, contract.REFERENCE_FILE))
+    traits = workload.traits
     comparisons = [
-        _compare(workload, reference, index, answer)
+        _compare(traits, reference, index, answer)
         for index, answer in read_answers(folder / contract.LOADGEN_FOLDER, request.samples)
     ]
-    tolerance = TOLERANCES[workload.recipe.precision] * workload.error_growth
+    tolerance = TOLERANCES[workload.recipe.precision] * traits.error_growth
     if workload.checkpoint:
         tolerance *= TRAINED_ALLOWANCE
-    error = judge(comparisons, tolerance, routed=workload.routes_tokens)
+    error = judge(comparisons, tolerance, routed=traits.routes_tokens)
     reference.keep()
     origin = "computed now" if reference.computed else "kept from an earlier stage"
     return (
@@ -69,14 +68,14 @@ def read_answers(log_dir: Path, samples: int) -> list[tuple[int, Answer]]:
     return [(entry.qsl_idx, np.frombuffer(bytes.fromhex(entry.data), np.float32)) for entry in log]
 
 
-def _compare(workload: Workload, reference: Reference, index: int, answer: Answer) -> Comparison:
+def _compare(traits: Traits, reference: Reference, index: int, answer: Answer) -> Comparison:
     if not np.isfinite(answer).all():
         raise _wrong(
             f"The answer to sample {index} holds NaN or infinity.",
             "Try --rebuild. If real weights overflow in fp16, use --precision=bf16.",
         )
-    sample, rows = index % workload.distinct_samples, answer.reshape(workload.answer_rows, -1)
-    if workload.generates_tokens:
+    sample, rows = index % traits.distinct_samples, answer.reshape(traits.answer_rows, -1)
+    if traits.generates_tokens:
         wanted = reference.answer(sample, rows[:, 0])
         return Comparison(sample, rows[:, 1:], wanted[:, 1:], wanted[:, 0])
     return Comparison(sample, rows, reference.answer(sample, rows[:0, 0]), np.zeros(len(rows), np.float32))

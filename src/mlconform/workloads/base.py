@@ -13,6 +13,7 @@ from mlconform.workloads import weights
 from mlconform.workloads.contract import Recipe
 from mlconform.workloads.engine import Engine
 from mlconform.workloads.sut import Server
+from mlconform.workloads.traits import Traits
 
 Tensors = dict[str, Tensor]
 
@@ -40,6 +41,8 @@ class Workload(ABC):
     error_growth: ClassVar[float] = 1.0  # Scales the tolerance, for a model that amplifies rounding.
     # cuDNN compiles its attention anew in each process: 2 to 3 s for a large model, more than it saves.
     cudnn_attention: ClassVar[bool] = False
+    # No program reads a buffer that only another's outputs bring about, so all can be exported at once.
+    programs_stand_alone: ClassVar[bool] = False
 
     def __init__(self, recipe: Recipe, device: torch.device, checkpoint: Path | None = None) -> None:
         self.recipe = recipe
@@ -80,6 +83,21 @@ class Workload(ABC):
 
         Where tokens are generated, a row starts with how far the chosen token's logit fell short of the best.
         """
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            summary=self.summary(),
+            answer_rows=self.answer_rows,
+            distinct_samples=self.distinct_samples,
+            generates_tokens=self.generates_tokens,
+            routes_tokens=self.routes_tokens,
+            error_growth=self.error_growth,
+            cudnn_attention=self.cudnn_attention,
+        )
+
+    def original(self) -> "Workload":
+        return self
 
     def is_stored(self, weight: str) -> bool:
         """False for a seeded weight that is too large for the disk. Each stage makes that one anew."""

@@ -12,6 +12,7 @@ REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
 USER_CONF = "user.conf"
 LOADGEN_FOLDER = "loadgen"
+REFERENCE_FILE = "reference.npz"  # The one file that is added to a built-in engine after its build.
 # In the engine of one of MLCommons' harnesses. The second holds what it reads from its working folder.
 INPUTS_FILE, WORKING_FILES = "inputs.json", "working"
 # In a server's engine.
@@ -19,6 +20,9 @@ MODEL_FOLDER, GGUF_FILE, EXPECTED_FILE = "model", "model.gguf", "expected.json"
 SEEDED_END_TOKEN = 2  # In the tokenizer of every seeded language model.
 
 SERVER_READY = "The fork server is listening"
+DISMISSAL = b"x"  # In place of an order, it ends a process that has stayed.
+# In the folder of an engine's work ahead, beside its request. Whoever exports there holds it.
+AHEAD_LOCK = "exporting.lock"
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -34,11 +38,13 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
 class Task(Struct, frozen=True, kw_only=True, tag_field="stage"):
     device: Literal["cuda", "cpu"]
+    stay_at: str = ""  # A socket's name. The process then takes this stage and later ones as orders there.
 
 
 class Build(Task, frozen=True, kw_only=True, tag="build"):
     recipe: Recipe
     engine_dir: str
+    ahead_dir: str = ""  # Where its programs may have been exported already.
 
 
 class Serve(Task, frozen=True, kw_only=True, tag="serve"):
@@ -102,4 +108,5 @@ class Inputs(Struct, frozen=True, kw_only=True):
 
 class Result(Struct, kw_only=True):
     notes: list[str] = []
+    seconds_ahead: float = 0.0
     failure: Failure | None = None  # Only where the cause is certain. Any other is a traceback in the log.

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache
@@ -12,10 +11,8 @@ from transformers import Cache
 from mlconform.workloads.base import Program, Tensors
 from mlconform.workloads.engine import Engine
 from mlconform.workloads.huggingface import TransformersWorkload
-from mlconform.workloads.signals import digest
-from mlconform.workloads.sut import Answer, Queries, Query
+from mlconform.workloads.token_server import TokenServer, token_rows
 
-_LOGIT_DIGEST_WIDTH = 127
 _NEW_TOKENS = {"full": 32, "tiny": 6}
 _TINY_PROMPT, _TINY_CONTEXT = 24, 32
 
@@ -37,6 +34,7 @@ class Decoder(TransformersWorkload):
     """
 
     generates_tokens = True
+    programs_stand_alone = True
     distinct_samples = 4
     longest_prompt: ClassVar[int]
     longest_context: ClassVar[int]  # The prompt and MLPerf's longest answer. The cache is this long.
@@ -129,7 +127,7 @@ class Decoder(TransformersWorkload):
         hidden: Tensor = output.last_hidden_state
         return hidden
 
-    def server(self, engine: Engine) -> "TokenServer":
+    def server(self, engine: Engine) -> TokenServer:
         return TokenServer(self, engine)
 
     def reference(self, model: Any, sample: Tensors, tokens: Tensor) -> Tensor:
@@ -141,7 +139,7 @@ class Decoder(TransformersWorkload):
         text = torch.cat([sample["prompt"][0, : int(sample["length"])], tokens[:-1]])
         logits = self.reference_logits(model, sample, text[None])[0, -len(tokens) :]
         shortfall = logits.amax(1) - logits.gather(1, tokens[:, None])[:, 0]
-        return _rows(shortfall / logits.square().mean(1).sqrt(), logits)
+        return token_rows(shortfall / logits.square().mean(1).sqrt(), logits)
 
     def reference_logits(self, model: Any, sample: Tensors, text: Tensor) -> Tensor:
         logits: Tensor = model(input_ids=text, use_cache=False, logits_to_keep=self.answer_rows).logits
@@ -173,50 +171,3 @@ class DecodeCache(PrefillCache):
         where = self._buffers["positions"].view(-1, 1, 1, 1).expand_as(keys)
         stored_keys, stored_values = self.stored(layer)
         return stored_keys.scatter_(2, where, keys), stored_values.scatter_(2, where, values)
-
-
-class TokenServer:
-    """In-flight batching: between two decoding steps, waiting queries take the free slots."""
-
-    counts_tokens = True
-
-    def __init__(self, workload: Decoder, engine: Engine) -> None:
-        self._workload = workload
-        self._engine = engine
-        self._samples = workload.samples()
-
-    def warm_up(self) -> None:
-        self._prefill(Query(0, 0), slot=0)
-        self._decode()
-
-    def serve(self, queries: Queries) -> None:
-        slots, length = self._workload.recipe.batch_size, self._workload.answer_rows
-        active: dict[int, tuple[Query, list[Answer]]] = {}
-        while (arrived := queries.take(slots - len(active), wait=not active)) or active:
-            for query, slot in zip(arrived, [s for s in range(slots) if s not in active], strict=False):
-                first = self._prefill(query, slot)
-                queries.first_token(query, int(first[0]))
-                active[slot] = (query, [first])
-            step = self._decode()
-            for slot, (query, rows) in list(active.items()):
-                rows.append(step[slot])
-                if len(rows) == length:
-                    queries.complete([query], np.stack(rows)[None], tokens=length)
-                    del active[slot]
-
-    def _prefill(self, query: Query, slot: int) -> Answer:
-        buffers = self._engine.buffers
-        for name, stack in self._samples.items():
-            buffers[name][0] = stack[query.sample % len(stack)]
-        buffers["slot"].fill_(slot)
-        self._engine.run("prefill")
-        row: Answer = _rows(buffers["tokens"][slot : slot + 1], buffers["first_logits"]).cpu().numpy()[0]
-        return row
-
-    def _decode(self) -> Answer:
-        self._engine.run("decode")
-        return _rows(self._engine.buffers["tokens"], self._engine.buffers["logits"]).cpu().numpy()
-
-
-def _rows(first_column: Tensor, logits: Tensor) -> Tensor:
-    return torch.cat([first_column.float()[:, None], digest(logits, _LOGIT_DIGEST_WIDTH)], 1)

@@ -34,4 +34,6 @@ def peak_memory(device: torch.device) -> list[str]:
     if device.type == "cpu":
         return []
     torch.cuda.synchronize()  # A kernel's fault shows only at the next wait.
-    return [f"PyTorch held at most {torch.cuda.max_memory_reserved() / GIB:.2f} GiB of GPU memory."]
+    most = torch.cuda.max_memory_reserved()
+    torch.cuda.reset_peak_memory_stats()  # For the next stage of this process.
+    return [f"PyTorch held at most {most / GIB:.2f} GiB of GPU memory."]

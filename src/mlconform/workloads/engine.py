@@ -60,7 +60,7 @@ class Engine:
     """Fill `buffers`, `run` a program, and read `buffers`. They never move, as CUDA graphs require."""
 
     def __init__(self, folder: Path, recipe: Recipe, device: torch.device) -> None:
-        with _reading(folder / MANIFEST_FILE) as path:
+        with reading(folder / MANIFEST_FILE) as path:
             manifest = msgspec.json.decode(path.read_bytes(), type=Manifest)
         if manifest.recipe != recipe:
             raise StageFailure(
@@ -79,7 +79,7 @@ class Engine:
             load = _load_compiled
         self._steps: dict[str, Callable[[], None]] = {}
         for name, record in manifest.programs.items():
-            with _reading(program_file(folder, name)) as path:
+            with reading(program_file(folder, name)) as path:
                 _verify_checksums(path)
                 function = load(path)
             arguments = [self.weights[n] for n in record.weights] + [self.buffers[n] for n in record.inputs]
@@ -116,7 +116,7 @@ def _capture(steps: dict[str, Callable[[], None]]) -> dict[str, torch.cuda.CUDAG
 
 
 def _load_weights(folder: Path, manifest: Manifest, device: torch.device) -> dict[str, Tensor]:
-    with _reading(folder / WEIGHTS_FILE) as path:
+    with reading(folder / WEIGHTS_FILE) as path:
         block = weight_file.read(path, manifest.weight_bytes, device)
     return {
         name: seeded(name, record.layout.shape, record.layout.torch_dtype, device, manifest.gain)
@@ -165,7 +165,7 @@ def _load_compiled(path: Path) -> _Function:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Path]:
+def reading(path: Path) -> Iterator[Path]:
     try:
         yield path
     except FileNotFoundError:

@@ -1,60 +1,65 @@
-"""Imports torch and the model libraries once, and forks a process for each stage.
+"""Imports torch and the model libraries once, and forks a process for each client.
 
-    python -m mlconform.workloads.forkserver SOCKET_NAME
+    python -m mlconform.workloads.forkserver SOCKET_NAME [PROCESSES FOLDER...]
 
 A client sends its output descriptors, environment and working folder. The fork supervises the stage, with the
 client's connection as its lifeline, and sends back the wait status. The server never touches CUDA, which does
 not survive a fork.
+
+While no client waits, it works ahead on the builds whose requests lie in the folders, so many at a time.
 """
 
 import ctypes
 import gc
-import json
+import importlib
 import os
+import select
 import socket
-import struct
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 from mlconform.execution import supervisor
-from mlconform.workloads.contract import SERVER_READY
+from mlconform.locks import FileLock
+from mlconform.workloads import contract, orders
 
-_OUTPUTS = (1, 2)
+_POLL_SECONDS = 0.05
 
 
-def serve(name: str) -> NoReturn:
-    # An abstract socket leaves no file behind, and has no permissions, so each peer's user is checked.
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind(f"\0{name}")
-    listener.listen()
+def serve(name: str, processes: int = 0, folders: Sequence[Path] = ()) -> NoReturn:
+    listener = orders.listen(name)
     # The other threads belong to libraries that handle a fork, such as the allocator that pyarrow brings.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
-    print(SERVER_READY, flush=True)
+    print(contract.SERVER_READY, flush=True)
+    if processes:
+        _preload(None)
+    waiting, exporting = deque(folders), set[int | None]()
     while True:
-        connection, _ = listener.accept()
-        with connection, suppress(ConnectionError, json.JSONDecodeError):  # The client has gone.
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-            if struct.unpack("iII", credentials)[1] == os.geteuid():
-                _start_stage(listener, connection)
+        has_room = len(exporting) < processes
+        if select.select([listener], [], [], (0 if has_room else _POLL_SECONDS) if waiting else None)[0]:
+            with listener.accept()[0] as connection, suppress(ConnectionError):  # The client has gone.
+                if orders.is_ours(connection):
+                    _start_stage(listener, connection)
+        elif has_room:
+            exporting |= {_start_ahead(listener, waiting.popleft())} - {None}
         with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+            while ended := os.waitpid(-1, os.WNOHANG)[0]:
+                exporting.discard(ended)
 
 
 def _start_stage(listener: socket.socket, connection: socket.socket) -> None:
-    _, outputs, _, _ = socket.recv_fds(connection, 1, len(_OUTPUTS))
-    with _writing_to(outputs), connection.makefile("rb") as stream:
-        order = json.loads(stream.readline())
-        preloaded = _preload(Path(order["cwd"]))
+    # What an import prints, or dies of, belongs in the log of the stage that waits for it.
+    with orders.receiving(connection) as order:
+        preloaded = _preload(Path(order.cwd))
         if os.fork() == 0:
             try:
                 listener.close()
-                _supervise_stage(connection, order["cwd"], order["env"], preloaded)
+                _supervise_stage(connection, order.cwd, order.env, preloaded)
             except ConnectionError:
                 pass
             except BaseException:
@@ -63,29 +68,33 @@ def _start_stage(listener: socket.socket, connection: socket.socket) -> None:
                 os._exit(0)
 
 
-@contextmanager
-def _writing_to(outputs: Sequence[int]) -> Iterator[None]:
-    """What an import prints, or dies of, belongs in the log of the stage that waits for it."""
-    own = [os.dup(number) for number in _OUTPUTS]
+def _start_ahead(listener: socket.socket, folder: Path) -> int | None:
+    """The process that does it, unless the build has begun without it."""
+    lock = FileLock(folder / contract.AHEAD_LOCK)
     try:
-        _replace_outputs(outputs)
-        yield
+        if not (lock.try_acquire() and _preload(folder)):
+            return None
+        if (child := os.fork()) == 0:
+            try:
+                listener.close()
+                from mlconform.workloads.stage import export_ahead
+
+                export_ahead(folder)
+            finally:
+                os._exit(0)
+        return child
+    except OSError:
+        return None
     finally:
-        _replace_outputs(own)
+        lock.release()  # A fork keeps it for as long as it lives.
 
 
-def _replace_outputs(descriptors: Sequence[int]) -> None:
-    for descriptor, number in zip(descriptors, _OUTPUTS, strict=False):
-        os.dup2(descriptor, number)
-        os.close(descriptor)
-
-
-def _preload(folder: Path) -> bool:
+def _preload(folder: Path | None) -> bool:
     gc.disable()  # Imports make millions of objects and no garbage.
     try:
-        from mlconform.workloads import stage
-
-        stage.preload(stage.read_request(folder))
+        stage = importlib.import_module("mlconform.workloads.stage")
+        if folder:
+            stage.preload(stage.read_request(folder))
     except Exception:
         return False  # A new interpreter will meet the same error, with no half-imported module in the way.
     finally:
@@ -124,4 +133,4 @@ def _cuda_starts() -> bool:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 0, [Path(name) for name in sys.argv[3:]])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from mlconform.files import write_atomically
 from mlconform.workloads.base import Workload
 from mlconform.workloads.sut import Answer
+from mlconform.workloads.traits import Described
 from mlconform.workloads.weights import cast
 
 _WIDER = {"fp16": ("fp32", torch.float32), "bf16": ("fp32", torch.float32), "fp32": ("fp64", torch.float64)}
@@ -26,10 +27,10 @@ class Reference:
     Only the eager model ever writes them. They depend on nothing that the engine's key leaves out.
     """
 
-    def __init__(self, workload: Workload, file: Path) -> None:
+    def __init__(self, workload: Described, file: Path) -> None:
         self.precision, self._dtype = _WIDER[workload.recipe.precision]
         self.computed = False  # Whether any answer was new.
-        self._workload = workload
+        self._described = workload
         self._file = file
         self._answers: dict[str, Answer] = {}
         # Missing or damaged, it only costs the time to compute them again.
@@ -52,6 +53,10 @@ class Reference:
             np.savez(content := io.BytesIO(), **self._answers)  # type: ignore[arg-type]
             with suppress(OSError):  # The cache may be another user's.
                 write_atomically(self._file, content.getvalue())
+
+    @cached_property
+    def _workload(self) -> Workload:
+        return self._described.original()
 
     @cached_property
     def _samples(self) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """An engine's weights as one flat file that is the image of one block of device memory.
 
-Every stage loads the engine anew, so this is the hot path: threads copy pieces through small pinned buffers,
-and the host never holds the weights. `torch.export.save` and safetensors take many times as long.
+Threads copy pieces through small pinned buffers, so the host never holds the weights.
+`torch.export.save` and safetensors take many times as long.
 """
 
 import os

@@ -35,6 +35,8 @@ def seeded(
 ) -> Tensor:
     """Depends on the name alone, so any process can make any weight again. None is all zeros or ones."""
     tensor = torch.empty(tuple(shape), dtype=dtype, device=device)
+    if tensor.is_meta:
+        return tensor
     random = torch.Generator(device).manual_seed(zlib.crc32(name.encode()))
     if tensor.dim() < 2:
         return tensor.normal_(0.0 if name.endswith("bias") else 1.0, _JITTER, generator=random)

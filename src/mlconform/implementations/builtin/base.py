@@ -33,6 +33,7 @@ class NoSettings(Struct, frozen=True):
 
 class WorkloadProgram(Implementation[NoSettings]):
     settings_type: ClassVar[type] = NoSettings
+    keeps_loaded = True
 
     def __init__(self, name: str, settings: NoSettings, options: RunOptions, folder: Path) -> None:
         super().__init__(name, settings, options, folder)
@@ -52,6 +53,9 @@ class WorkloadProgram(Implementation[NoSettings]):
         message = f"The `builtin` extra is not installed: {', '.join(missing)} cannot be found."
         fix = "In a clone of mlconform, with this environment active, run: pip install '.[builtin]'"
         return (Finding("error", "dependency", message, fix),)
+
+    def stop(self) -> None:
+        self.launcher.dismiss()
 
     def close(self) -> None:
         self.launcher.close()

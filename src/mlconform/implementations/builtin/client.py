@@ -1,8 +1,8 @@
-"""Has the fork server run the stage in the working folder, and ends as that stage does.
+"""Has the fork server, or a process that has stayed, run the stage in the working folder, and ends likewise.
 
     python -I -S client.py SOCKET_NAME
 
-Its connection is the stage's lifeline: however this process dies, the stage is killed.
+Its connection to the fork server is a lifeline: however this process dies, the fork is killed.
 """
 
 import json
@@ -34,8 +34,7 @@ def run_stage(name: str) -> int:
 if __name__ == "__main__":
     try:
         code = run_stage(sys.argv[1])
-    except ConnectionError as error:
-        print(f"Error: the fork server was lost: {error}")
+    except ConnectionError:  # The launcher finds out how the other end has gone.
         code = SERVER_LOST
     if code < 0:
         import resource

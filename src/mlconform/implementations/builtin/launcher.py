@@ -1,9 +1,14 @@
-"""Runs stages of the workload program, each in a process of its own, through one fork server."""
+"""Runs stages of the workload program in processes that one fork server starts."""
 
 import os
 import secrets
+import shutil
+import socket
 import sys
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,8 +21,17 @@ from mlconform.implementations.job import Job, describe_exit
 from mlconform.workloads import contract
 
 _POLL_SECONDS = 0.01
+_LEAVING_SECONDS = 10.0
 # The server sees no GPU, and libraries that look for one as they are imported must not start CUDA to do so.
 _SERVER_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+
+
+class _Resident(NamedTuple):
+    """A process that stays for further stages."""
+
+    lifeline: HostProcess  # The client that had it forked, and ends as it does.
+    socket_name: str
+    holds: Hashable
 
 
 class Launcher:
@@ -25,17 +39,27 @@ class Launcher:
         self._server: HostProcess | None = None
         self._server_log: StageLog | None = None
         self._socket_name = ""
+        self._works_ahead = False
+        self._resident: _Resident | None = None
 
-    def run(self, job: Job, request: contract.Request) -> None:
-        """Adds the stage's notes to the job's. Raises `StageFailure` unless the stage says that it passed."""
-        (job.work_dir / contract.REQUEST_FILE).write_bytes(msgspec.json.encode(request))
-        try:
-            self._ensure_server(job)
-            argv = [sys.executable, "-I", "-S", client.__file__, self._socket_name]
-            status = job.run(Command(argv, job.work_dir, search_path()), check=False)
-        except BaseException:
-            self.close()  # It may be the server that hangs, in an import.
-            raise
+    def work_ahead(self, folders: Sequence[Path], processes: int) -> None:
+        """Starts the server now. Each folder holds the request of a build that is to come."""
+        if not self._server:
+            self._start_server([str(processes), *map(str, folders)])
+            self._works_ahead = bool(folders)
+
+    def run(self, job: Job, request: contract.Request, *, keeping: Hashable = None) -> None:
+        """Adds the stage's notes to the job's. Raises `StageFailure` unless the stage says that it passed.
+
+        With `keeping`, the stage's process stays if it passes, and runs the next stage that gives the same.
+        """
+        status = self._execute(job, request, keeping)
+        if status == client.SERVER_LOST and self._works_ahead:
+            # It may have died of another model's library. One that does only this stage's work will tell.
+            job.notes.append("The fork server was lost while it worked ahead, so the stage started again.")
+            self.close()
+            shutil.rmtree(job.work_dir / contract.LOADGEN_FOLDER, ignore_errors=True)
+            status = self._execute(job, request, keeping)
         if status == client.SERVER_LOST:
             raise self._server_lost()
 
@@ -43,6 +67,7 @@ class Launcher:
         if result_file.is_file():
             result = msgspec.json.decode(result_file.read_bytes(), type=contract.Result)
             job.notes += result.notes
+            job.seconds_ahead += result.seconds_ahead
             if failure := result.failure:
                 raise StageFailure(failure.reason, category=failure.category, fix=failure.fix)
         if status:
@@ -50,29 +75,82 @@ class Launcher:
         if not result_file.is_file():
             raise StageFailure("The workload ended before it had a result")
 
+    def dismiss(self) -> None:
+        """Ends the process that has stayed. Its GPU memory is free when this returns."""
+        if resident := self._resident:
+            _tell(resident.socket_name, contract.DISMISSAL)
+            resident.lifeline.wait(_LEAVING_SECONDS)
+            self._end_resident()
+
     def close(self) -> None:
+        self.dismiss()
         if self._server:
             self._server.stop()
         if self._server_log:
             self._server_log.close()
         self._server = self._server_log = None
 
+    def _execute(self, job: Job, request: contract.Request, keeping: Hashable) -> int:
+        holds = keeping and (keeping, job.devices)
+        try:
+            if self._resident and (
+                self._resident.holds != holds or self._resident.lifeline.wait(0) is not None
+            ):
+                self.dismiss()
+            job.reuses_process = self._resident is not None
+            if not self._resident:
+                self._ensure_server(job)
+                request = msgspec.structs.replace(request, stay_at=_new_socket_name() if holds else "")
+            (job.work_dir / contract.REQUEST_FILE).write_bytes(msgspec.json.encode(request))
+            if not holds:
+                return job.run(_client(job, self._socket_name), check=False)
+            resident = self._resident or self._start_resident(job, request.stay_at, holds)
+            if resident.lifeline.wait(0) is None and not job.run(
+                _client(job, resident.socket_name), check=False
+            ):
+                return 0
+            while (status := resident.lifeline.wait(_POLL_SECONDS)) is None:
+                job.tick()
+            self._resident = None
+            return status
+        except BaseException:
+            self._end_resident()
+            self.close()  # It may be the server that hangs, in an import.
+            raise
+
+    def _start_resident(self, job: Job, socket_name: str, holds: Hashable) -> _Resident:
+        """Returns when it takes orders, or has ended."""
+        lifeline = HOST.start(_client(job, self._socket_name), job.log)
+        self._resident = _Resident(lifeline, socket_name, holds)
+        while lifeline.wait(_POLL_SECONDS) is None and not _is_listening(socket_name):
+            job.tick()
+        return self._resident
+
+    def _end_resident(self) -> None:
+        if self._resident:
+            self._resident.lifeline.stop()
+            self._resident = None
+
     def _ensure_server(self, job: Job) -> None:
-        if self._server and self._server.wait(0) is None:
-            return
-        self.close()
-        self._socket_name = f"mlconform-{secrets.token_hex(12)}"
-        # Only its last line matters: while it works for a stage, it writes to that stage's log.
-        self._server_log = StageLog(Path(os.devnull))
-        argv = [sys.executable, "-m", "mlconform.workloads.forkserver", self._socket_name]
-        # Not the user's folder: `-m` would put that, and any torch.py in it, first on the import path.
-        command = Command(argv, Path("/"), _SERVER_ENVIRONMENT | search_path())
-        self._server = HOST.start(command, self._server_log)
-        while self._server_log.last_line != contract.SERVER_READY:
+        if not self._server or self._server.wait(0) is not None:
+            self.close()
+            self._start_server([])
+        assert self._server
+        assert self._server_log
+        while not _is_listening(self._socket_name):
             job.tick()
             if self._server.wait(_POLL_SECONDS) is not None:
                 job.log.feed(f"{self._server_log.last_line}\n".encode(), self)
-                raise self._server_lost()
+                return
+
+    def _start_server(self, work_ahead: Sequence[str]) -> None:
+        self._socket_name, self._works_ahead = _new_socket_name(), False
+        # Only its last line matters: while it works for a stage, it writes to that stage's log.
+        self._server_log = StageLog(Path(os.devnull))
+        argv = [sys.executable, "-m", "mlconform.workloads.forkserver", self._socket_name, *work_ahead]
+        # Not the user's folder: `-m` would put that, and any torch.py in it, first on the import path.
+        command = Command(argv, Path("/"), _SERVER_ENVIRONMENT | search_path())
+        self._server = HOST.start(command, self._server_log)
 
     def _server_lost(self) -> StageFailure:
         status = self._server.wait(1) if self._server else None
@@ -82,6 +160,29 @@ class Launcher:
             fix='Check that `python -c "import torch"` works. The next stage starts a new one.',
             exit_status=status,
         )
+
+
+def _new_socket_name() -> str:
+    return f"mlconform-{secrets.token_hex(12)}"
+
+
+def _is_listening(socket_name: str) -> bool:
+    return _tell(socket_name, b"")
+
+
+def _tell(socket_name: str, message: bytes) -> bool:
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(_LEAVING_SECONDS)
+        connection.connect(f"\0{socket_name}")
+        if message:
+            connection.sendall(message)
+        return True
+    return False
+
+
+def _client(job: Job, socket_name: str) -> Command:
+    argv = [sys.executable, "-I", "-S", client.__file__, socket_name]
+    return Command(argv, job.work_dir, search_path() | job.gpu_environment)
 
 
 def search_path() -> dict[str, str]:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, structs
 
 from mlconform import workloads
@@ -50,6 +51,7 @@ class Builtin(WorkloadProgram):
     kind = "builtin"
     settings_type = BuiltinSettings
     takes_precision = True
+    works_ahead = True
 
     def __init__(self, name: str, settings: NoSettings, options: RunOptions, folder: Path) -> None:
         keys = structs.asdict(settings)
@@ -60,6 +62,7 @@ class Builtin(WorkloadProgram):
         keys = {key: value for key, value in keys.items() if value and not options.is_given(key)}
         super().__init__(name, settings, structs.replace(options, **keys), folder)
         self._weights = {find_model(model).name: source for model, source in weights.items()}
+        self._ahead_dirs: dict[tuple[contract.Recipe, str], Path] = {}
         if strangers := [model for model in self._weights if model not in WORKLOADS]:
             source = "--weights" if strangers[0] in options.weights else "`weights`"
             raise InputError(
@@ -149,10 +152,24 @@ class Builtin(WorkloadProgram):
         weights = self._weights.get(cell.model)
         return weights is None or checkpoints.local_folder(weights) is not None
 
+    def work_ahead(self, builds: Sequence[Cell], folder: Path, processes: int) -> None:
+        """A checkpoint must be read to know its model, and AOTInductor compiles with the card."""
+        seeded = [cell for cell in builds if cell.model in WORKLOADS and cell.model not in self._weights]
+        engines = dict.fromkeys((self._recipe(cell), device_kind(cell)) for cell in seeded)
+        for number, (recipe, device) in enumerate(engines if self.options.engine == "export" else ()):
+            (own := folder / str(number)).mkdir()
+            request = contract.Build(recipe=recipe, device=device, engine_dir=str(own))
+            (own / contract.REQUEST_FILE).write_bytes(msgspec.json.encode(request))
+            self._ahead_dirs[recipe, device] = own
+        self.launcher.work_ahead(list(self._ahead_dirs.values()), processes)
+
     def build(self, job: Job) -> Sequence[Path]:
         recipe, device = self._recipe(job.cell), device_kind(job.cell)
+        # Only once: a build that is tried or measured again does all its work again.
+        ahead_dir = str(self._ahead_dirs.pop((recipe, device), ""))
+        engine_dir = str(job.engine_dir.absolute())
         self.launcher.run(
-            job, contract.Build(recipe=recipe, device=device, engine_dir=str(job.engine_dir.absolute()))
+            job, contract.Build(recipe=recipe, device=device, engine_dir=engine_dir, ahead_dir=ahead_dir)
         )
         return sorted(job.engine_dir.iterdir())
 
@@ -179,8 +196,12 @@ class Builtin(WorkloadProgram):
             samples=samples,
             accuracy=accuracy,
         )
-        self.launcher.run(job, request)
+        self.launcher.run(job, request, keeping=(request.recipe, _state_of(job.engine_dir)))
         return job.work_dir / contract.LOADGEN_FOLDER
+
+    def close(self) -> None:
+        super().close()
+        self._ahead_dirs.clear()
 
     def _recipe(self, cell: Cell) -> contract.Recipe:
         if (default_batch_size := self.default_batch_size(cell)) is None:  # Reached with --force.
@@ -208,6 +229,14 @@ class Builtin(WorkloadProgram):
 
     def _precision(self, gpu: Gpu) -> Precision:
         return self.options.precision or ("fp32" if gpu.is_cpu else "fp16")
+
+
+def _state_of(engine_dir: Path) -> tuple[object, ...]:
+    """Changes when the engine's files do, so that a copy in memory never passes in their place."""
+    files = sorted(path for path in engine_dir.absolute().iterdir() if path.name != contract.REFERENCE_FILE)
+    return tuple(
+        (path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in files if (stat := path.stat())
+    )
 
 
 def engine_gib(model: str, size: Size, precision: Precision) -> float:

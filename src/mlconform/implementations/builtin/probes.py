@@ -31,7 +31,8 @@ class Probes(WorkloadProgram):
         # A probe has no preflight stage to say what is missing.
         for finding in self.check(job.cell):
             raise StageFailure(finding.message, category=finding.category, fix=finding.fix)
-        self.launcher.run(job, contract.Probe(name=job.cell.model, device=device_kind(job.cell)))
+        request = contract.Probe(name=job.cell.model, device=device_kind(job.cell))
+        self.launcher.run(job, request, keeping=self.kind)
 
     def harness(self, job: Job) -> Path:
         raise StageFailure("A probe has no harness", category="bad-config")

@@ -57,7 +57,7 @@ def _start(work: CellWork, engine: CellEngine, job: Job) -> None:
 
 
 def _confirm_time(work: CellWork, engine: CellEngine, first: StageRecord) -> StageRecord:
-    seconds = first.seconds or 0.0
+    seconds = first.work_seconds
     if not (reason := work.bench.usual_speeds.why_build_again(work.record, seconds)):
         return first
     second = _build(work, engine, afresh=True)

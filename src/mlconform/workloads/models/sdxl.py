@@ -1,6 +1,6 @@
 """Stable Diffusion XL, from diffusers: two text encoders, 20 guided Euler steps of the U-Net, and the VAE."""
 
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProject
 
 from mlconform.workloads import weights
 from mlconform.workloads.base import Program, Tensors
-from mlconform.workloads.engine import Engine
 from mlconform.workloads.feedforward import FeedForward
+from mlconform.workloads.traits import Call
 
 STEPS, GUIDANCE, PROMPT_TOKENS = 20, 8.0, 77
 
@@ -120,21 +120,12 @@ class Sdxl(FeedForward):
             "decode": Program(model.vae, self._decode),
         }
 
-    @cached_property
-    def _schedule(self) -> Tensor:
-        """For each step its timestep, its noise level and the next one's."""
+    def calls(self) -> Sequence[Call]:
         scheduler = new_scheduler()
-        return torch.stack([scheduler.timesteps, scheduler.sigmas[:-1], scheduler.sigmas[1:]], 1).to(
-            self.device
-        )
-
-    def infer(self, engine: Engine) -> None:
-        engine.buffers["schedule"].copy_(self._schedule[0])
-        engine.run("encode")
-        for step in self._schedule:
-            engine.buffers["schedule"].copy_(step)
-            engine.run("denoise")
-        engine.run("decode")
+        # For each step its timestep, its noise level and the next one's.
+        steps = torch.stack([scheduler.timesteps, scheduler.sigmas[:-1], scheduler.sigmas[1:]], 1).tolist()
+        denoising = [Call("denoise", {"schedule": step}) for step in steps]
+        return [Call("encode", {"schedule": steps[0]}), *denoising, Call("decode")]
 
     def forward(self, model: Any, batch: Tensors) -> Tensors:
         """The reference. It steps with diffusers' scheduler, and the engine with its own graph."""
