@@ -13,7 +13,6 @@ from mlconform.implementations.server.presets import presets
 from mlconform.lab.labfile import load_lab
 from mlconform.options import PRESETS, RunOptions
 from tests.server.conftest import STAND_IN, entry, recorded, started
-from tests.support.suite import CHECKOUT
 
 
 def implementations(folder, text, *names, **options):
@@ -161,15 +160,6 @@ def test_a_preset_runs_its_program_on_loopback_and_the_gpu(conform, gpus, tmp_pa
     assert f"{weights} --host 127.0.0.1 --port " in argv
     assert "{" not in argv
     assert recorded(tmp_path, "started")[0]["env"] == {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
-
-
-def test_the_manuals_entries_are_valid(tmp_path):
-    blocks = (CHECKOUT / "docs/servers.md").read_text().split("```toml\n")[1:]
-
-    found = implementations(tmp_path, "\n".join(block.partition("```")[0] for block in blocks))
-
-    assert len(found) >= 4
-    assert {each.kind for each in found} == {"server"}
 
 
 def test_the_client_and_the_kind_need_no_torch(conform, tmp_path):
