@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,37 @@ settings.load_profile("seeded")
 
 # These would leak the machine that runs the tests into the runs that the tests start.
 _OUTER_VARIABLES = ("GITHUB_STEP_SUMMARY", "CUDA_VISIBLE_DEVICES", "SLURMD_NODENAME", "FORCE_COLOR")
+
+# Every test is `quick` or `slow`. With neither marker, it is quick unless it is in or takes one of these.
+_SLOW_FOLDERS = {Path(__file__).with_name(name) for name in ("builtin", "reference")}
+_SLOW_FIXTURES = {
+    *("child_environment", "pytester"),  # A whole run, as with `conform` and `mlconform`, takes seconds.
+    *("launcher", "samples"),  # They need torch.
+    *("browser", "cluster", "dockerd", "engine", "gpu_podman", "podman"),
+}
+_TIERS = {
+    "quick": "runs in `make quick`, even if it makes a whole run",
+    "slow": "runs only in `make test`, as it takes seconds or needs torch, root or an outside service",
+}
+
+
+def pytest_configure(config):
+    # Not in pyproject.toml, where they would become markers of the conformance suite too.
+    for name, meaning in _TIERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Merely to import those tests would import torch."""
+    return (config.option.markexpr == "quick" and collection_path in _SLOW_FOLDERS) or None
+
+
+def pytest_itemcollected(item):
+    if not any(map(item.get_closest_marker, _TIERS)):
+        in_slow_folder = _SLOW_FOLDERS.intersection(item.path.parents)
+        item.add_marker(
+            "slow" if in_slow_folder or _SLOW_FIXTURES.intersection(item.fixturenames) else "quick"
+        )
 
 
 @pytest.fixture(autouse=True)
