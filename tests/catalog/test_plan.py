@@ -6,6 +6,7 @@ import pytest
 from mlconform.catalog.models import all_models
 
 
+@pytest.mark.quick
 def test_it_answers_for_every_model_scenario_and_release(mlconform):
     plan = mlconform("plan", "--gpu=RTX 4090", "--json").json
     cells = {(cell["model"], cell["scenario"]): cell for cell in plan["cells"]}

@@ -74,6 +74,7 @@ def test_files_belong_to_the_caller(engine, bench, monkeypatch):
     assert (made.st_uid, made.st_gid, bench.lines) == (4321, 4322, ["4322 4323"])
 
 
+@pytest.mark.slow
 def test_under_a_rootless_engine_files_belong_to_the_caller_too(monkeypatch):
     with serving_podman(rootless_user=NOBODY) as rig:
         monkeypatch.setenv("DOCKER_HOST", rig.env["DOCKER_HOST"])

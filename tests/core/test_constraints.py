@@ -16,6 +16,7 @@ def pins_for(python):
 
 
 @pytest.mark.parametrize("python", ["3.10", "3.11", "3.12", "3.13"])
+@pytest.mark.slow
 def test_every_supported_python_has_one_pin_that_it_can_install(python):
     pins = pins_for(python)
     assert sorted(pin.name for pin in pins) == sorted({pin.name for pin in PINS})

@@ -48,6 +48,7 @@ def messages(category):
 
 
 @pytest.mark.parametrize("category", CATEGORIES)
+@pytest.mark.slow
 def test_every_message_gets_its_category_whatever_follows(category):
     endings = GOOD_ENDINGS if category == "none" else BAD_ENDINGS
     found = {text: {diagnose(NOISE, text, end).category for end in endings} for text in messages(category)}

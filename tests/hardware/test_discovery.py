@@ -17,6 +17,7 @@ def test_with_no_gpu_the_run_is_on_the_cpu_and_the_child_sees_none(conform, gpus
     assert gpus_seen(tmp_path) == [[]]
 
 
+@pytest.mark.quick
 def test_every_kind_present_is_tested_once_and_each_child_sees_its_own(conform, gpus, tmp_path):
     cards = gpus("h100", "rtx4090", "h100", ("NVIDIA Future X1", 130, 65536))
     result = conform(lab=lab_entry())

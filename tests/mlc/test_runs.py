@@ -266,6 +266,7 @@ def test_a_report_folder_that_a_shell_would_misread_reaches_mlcr_by_a_plain_path
     assert (result.run_dir / result.cell["loadgen_dir"] / "mlperf_log_summary.txt").exists()
 
 
+@pytest.mark.quick
 def test_with_no_lab_file_it_takes_mlcr_from_path_and_the_home_from_mlc_repos(conform, mlc):
     env = {"PATH": f"{mlc.bin}:{os.environ['PATH']}", "MLC_REPOS": str(mlc.home)}
 

@@ -16,6 +16,7 @@ def engine_of(folder):
     return Path(events(folder, "build")[-1]["argv"][1], "model.engine")
 
 
+@pytest.mark.quick
 def test_a_second_run_shows_the_build_as_cached_unless_told_to_rebuild(conform, tmp_path):
     runs = [conform(lab=lab_entry()), conform(), conform("--rebuild")]
     assert [run.cell["stages"]["build"].get("cached", False) for run in runs] == [False, True, False]

@@ -28,6 +28,7 @@ def test_both_layouts_run_exactly_small_in_every_scenario_side_by_side(legacy, n
     assert "sudo" in run.out
 
 
+@pytest.mark.quick
 def test_flags_name_the_checkout_and_paths_may_have_spaces(tmp_path, h100, conform):
     tree = Tree(tmp_path, "v3.1", name="my repo; touch pwned/closed/NVIDIA")
     flags = [f"--checkout={tree.root.parent.parent}", f"--scratch={tree.scratch}", "--report-dir=a run $(x)"]

@@ -27,6 +27,7 @@ def collected(checkout, *arguments):
     return [line.partition("::")[2] for line in result.outlines if "::" in line]
 
 
+@pytest.mark.quick
 def test_ids_are_readable_and_a_cells_stages_stay_together(checkout):
     assert collected(checkout, "-m", "3d-unet") == [
         f"test_{stage}[mine-3d-unet-{scenario}-cpu]"

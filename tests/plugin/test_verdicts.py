@@ -12,6 +12,7 @@ from tests.support.harness import events, lab_entry
 from tests.support.processes import working_in
 
 
+@pytest.mark.quick
 def test_a_sound_harness_passes_every_scenario_with_one_build(conform, tmp_path):
     result = conform("--queries=3", lab=lab_entry(models=["resnet50", "llama2-70b"], scenarios=None))
     assert result.ret == 0, result.out
@@ -45,6 +46,7 @@ def test_a_bad_harness_never_passes(conform, behaviour, status, category):
     assert result.cell["fix"]
 
 
+@pytest.mark.quick
 def test_logs_copied_from_an_earlier_run_do_not_pass(conform, tmp_path):
     first = conform(lab=lab_entry())
     old = shutil.copytree(first.run_dir / first.cell["loadgen_dir"], tmp_path / "old")
@@ -125,6 +127,7 @@ def test_a_missed_bound_is_shown_and_fails_only_under_strict_latency(conform):
     assert (strict.ret, strict.cell["category"], strict.cell["loadgen"]["queries"]) == (1, "invalid-run", 459)
 
 
+@pytest.mark.quick
 def test_no_secret_reaches_the_run_folder_or_the_terminal(conform):
     leak = "v = os.environ['LAB_TOKEN']; (log_dir / 'stdout.txt').write_text(v); sys.exit(f'Error {v}')"
     result = conform(lab=lab_entry(harness=leak), env={"LAB_TOKEN": "unremarkableword"})

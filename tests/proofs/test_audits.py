@@ -54,6 +54,7 @@ def test_a_cache_fails(conform, scenario):
     assert "from a cache" in cell["reason"]
 
 
+@pytest.mark.quick
 def test_other_answers_in_performance_mode_fail(conform):
     lab = entry(CHEATS_WHEN_TIMED, models=["bert"])
     assert conform(lab=lab).ret == 0

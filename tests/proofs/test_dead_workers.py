@@ -15,6 +15,8 @@ from mlconform.records import CPU
 from mlconform.runner import dead_workers
 from tests.support import harness
 
+pytestmark = pytest.mark.slow  # Each waits for seconds, as the watch does.
+
 THREAD_DIES = "import threading, time; threading.Thread(target=lambda: 1 / 0).start(); time.sleep(0.5)\n"
 PROCESS_DIES = "import multiprocessing, time; multiprocessing.Process(target=lambda: 1 / 0).start()\n"
 FOR_A_WHILE = "end = time.time() + 7\nwhile time.time() < end: "

@@ -47,6 +47,7 @@ def test_a_sound_cell_has_every_proof(conform, gpus):
     assert (cell["status"], cell["unproven"]) == ("pass", [])
 
 
+@pytest.mark.quick
 def test_a_harness_on_the_cpu_is_an_error_although_its_build_used_the_card(conform, gpus):
     gpus("h100")
     result = conform(lab=lab_entry(build="use_gpus()", harness=ON_THE_CPU))

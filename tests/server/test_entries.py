@@ -162,6 +162,7 @@ def test_a_preset_runs_its_program_on_loopback_and_the_gpu(conform, gpus, tmp_pa
     assert recorded(tmp_path, "started")[0]["env"] == {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1"}
 
 
+@pytest.mark.quick
 def test_the_client_and_the_kind_need_no_torch(conform, tmp_path):
     (hidden := tmp_path / "hidden").mkdir()
     for name in ("torch", "transformers"):

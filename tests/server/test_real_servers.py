@@ -78,6 +78,7 @@ def test_vllm(conform, tmp_path):
     assert not working_in(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_prompts_are_as_long_as_the_built_in_workloads():
     from mlconform.workloads.stage import workload_class
 
