@@ -10,6 +10,10 @@ from mlconform.secret_shapes import SHAPES, Shape, mask_shapes
 from tests.support.chatter import CHATTER, lines_like
 
 VALUE = "s3cr3tV4lue9"
+NAMES = [
+    *("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "jwt"),
+    *("auth_config", "apikey", "access-key", "secret_key", "private_key", "licensekey"),
+]
 TEMPLATES = [
     "HF_TOKEN={}",
     "export NGC_API_KEY='{}'",
@@ -42,8 +46,13 @@ TEMPLATES = [
     "A=1\0HF_TOKEN={}\0B=2",
     "https://example.org/login?user=me&passwd=1-{}",
     "https://{0}{0}@example.org/repo",
-    "LICENSE-KEY: {}",
     "\u0130 before it, which is longer in lower case\nmy_\u017fecret={}",
+    "curl \\\n  --user me:{}",
+    *(f"{start}{{0}}{{0}}" for start in ("gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "nvapi-", "xoxb-")),
+    *(f"{header}-token: 1-{{}}" for header in ("job", "deploy", "auth")),
+    *(form.replace("NAME", name) for form in ("NAME: {}", "--NAME {}", "/?NAME=1,{}") for name in NAMES),
+    "/?key={}",
+    "/?a=1&amp;auth={}",
 ]
 
 
@@ -94,9 +103,7 @@ def near_misses(count, seed=0):
     """Lines with secrets, each changed a little: a piece is dropped, put in capitals, or replaced."""
     choose = random.Random(seed)
     lines = [re.findall(r"(?s)[A-Za-z]+|.", template.format(VALUE)) for template in TEMPLATES]
-    names = "passwd passphrase credential credentials apikey private_key job- deploy- auth- pad_ per sig amp;"
-    prefixes = "gho_ ghs_ ghu_ github_pat_ glpat- nvapi- xoxb- AKIA0123456789ABCDEF --proxy-user -U"
-    spare = [*names.split(), *prefixes.split(), *"\t\r\n\0\\\u0131\u212a", "12.5", "none"]
+    spare = [*"\t\r\n\0\\\u0131\u212a", "12.5", "none", "pad_", "per ", "sig", "-U", "AKIA0123456789ABCDEF"]
     spare += sorted({piece for line in lines for piece in line})
     for _ in range(count):
         pieces = list(choose.choice(lines))
