@@ -93,7 +93,7 @@ class Decoder(TransformersWorkload):
         """Reads one prompt, padded to the longest, into its slot of the cache."""
         positions = torch.arange(self.prompt_length, device=self.device)[None]
         inputs = self.prefill_inputs(model, buffers)
-        hidden = self._hidden(model, buffers["prompt"], positions, self.prompt_length, inputs)
+        hidden = self.hidden_states(model, buffers["prompt"], positions, self.prompt_length, inputs)
         logits = model.get_output_embeddings()(hidden[0, buffers["length"] - 1])
         buffers["tokens"].index_copy_(0, buffers["slot"], logits.argmax(-1))
         buffers["positions"].index_copy_(0, buffers["slot"], buffers["length"])
@@ -102,7 +102,7 @@ class Decoder(TransformersWorkload):
     def decode(self, model: Any, buffers: Tensors) -> Tensors:
         """One more token for every slot. An idle slot runs too, and stays at the end of its cache."""
         tokens, positions = buffers["tokens"][:, None], buffers["positions"][:, None]
-        hidden = self._hidden(model, tokens, positions, self.context, self.decode_inputs(buffers))
+        hidden = self.hidden_states(model, tokens, positions, self.context, self.decode_inputs(buffers))
         logits = model.get_output_embeddings()(hidden[:, 0])
         following = (buffers["positions"] + 1).clamp(max=self.context - 1)
         return {"logits": logits, "tokens": logits.argmax(-1), "positions": following}
@@ -113,7 +113,7 @@ class Decoder(TransformersWorkload):
     def decode_inputs(self, buffers: Tensors) -> dict[str, Any]:
         return {"cache": DecodeCache(buffers)}
 
-    def _hidden(
+    def hidden_states(
         self, model: Any, tokens: Tensor, positions: Tensor, keys: int, inputs: dict[str, Any]
     ) -> Tensor:
         future = torch.arange(keys, device=self.device) > positions[:, None, :, None]

@@ -168,8 +168,11 @@ def _load_compiled(path: Path) -> _Function:
 def reading(path: Path) -> Iterator[Path]:
     try:
         yield path
-    except FileNotFoundError:
-        raise StageFailure(f"The engine lacks {path}.", category="missing-artifact", fix=_REBUILD) from None
+    except FileNotFoundError as error:
+        lacking = error.filename or path
+        raise StageFailure(
+            f"The engine lacks {lacking}.", category="missing-artifact", fix=_REBUILD
+        ) from None
     except (msgspec.DecodeError, zipfile.BadZipFile, EOFError, KeyError) as error:
         raise StageFailure(
             f"The engine file {path} is damaged: {error}.", category="corrupt-artifact", fix=_REBUILD

@@ -29,12 +29,15 @@ from mlconform.locks import FileLock
 from mlconform.workloads import contract, orders
 
 _POLL_SECONDS = 0.05
+# Where these are installed, transformers spends a sixth of its import on them, for features we never use.
+_UNUSED_LIBRARIES = ("sklearn", "scipy")
 
 
 def serve(name: str, processes: int = 0, folders: Sequence[Path] = ()) -> NoReturn:
     listener = orders.listen(name)
     # The other threads belong to libraries that handle a fork, such as the allocator that pyarrow brings.
     warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+    sys.modules.update(dict.fromkeys(_UNUSED_LIBRARIES))  # type: ignore[arg-type]
     print(contract.SERVER_READY, flush=True)
     if processes:
         _preload(None)

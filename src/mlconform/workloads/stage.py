@@ -1,5 +1,6 @@
 """Runs a stage, from its request file to its result file."""
 
+import gc
 import importlib
 import os
 import socket
@@ -120,6 +121,7 @@ def export_ahead(folder: Path) -> None:
     request = read_request(folder)
     assert isinstance(request, contract.Build)
     torch.set_num_threads(1)
+    gc.disable()  # It would take a third of the time to save a program, and this process ends with that.
     export_programs(workload_class(request.recipe.model), request, folder)
 
 
