@@ -134,6 +134,7 @@ def test_shown_output_is_compared_word_for_word(shown, same):
         ("pytest -m gtpj --checkout=x", "not a marker"),
         ("pytest --checkout=x --gpu=rtx4091", "rtx4091"),
         ("pytest tests/gone.py", "tests/gone.py"),
+        ("pytest tests -m quik", "quik"),
         ("mlconform lab -- --retries=many", "--retries"),
         ("mlconform doctor --checkout=x --model=gtpj", "gtpj"),
         ("mlconform prune --kep=3", "--kep"),
@@ -201,11 +202,8 @@ def run(command, lab):
 def parse(command, terminal):
     """Nothing is built or started: pytest stops after collecting, and a subcommand after its parser."""
     subcommand, *rest = command.arguments or [""]
-    if paths := [word for word in command.arguments if word.split("/")[0] == "tests"]:
-        assert all(any(CHECKOUT.glob(path)) for path in paths), f"There is no {paths}."
-        terminal.succeed(
-            shlex.join(["pytest", "--markers", *(w for w in command.arguments if w not in paths)])
-        )
+    if any(word.split("/")[0] == "tests" for word in command.arguments):
+        parse_own_tests(command.arguments, terminal)
     elif command.program == "pytest" or subcommand == "run":
         terminal.succeed(f"{command} --collect-only")  # It exits with 5 if nothing is selected.
     elif subcommand == "lab":
@@ -216,6 +214,19 @@ def parse(command, terminal):
         # It may well object to the missing checkout, but not to its arguments.
         result = terminal.type(str(command))
         assert result.ret != cli.USAGE_ERROR, f"$ {command}\n{result.out}"
+
+
+def parse_own_tests(arguments, terminal):
+    """Collecting them could import torch, so pytest only lists the markers that it would know."""
+    words = []
+    for word in arguments:
+        found = list(CHECKOUT.glob(word.partition("::")[0])) if word.split("/")[0] == "tests" else [word]
+        assert found, f"There is no {word}."
+        words += map(str, found)
+    listed = terminal.succeed(shlex.join(["pytest", "--markers", *words])).stdout
+    known = {"and", "or", "not", *re.findall(r"@pytest\.mark\.(\w+)", listed)}
+    expression = words[words.index("-m") + 1] if "-m" in words else ""
+    assert [name for name in re.findall(r"\w+", expression) if name not in known] == []
 
 
 def check_foreign(command):
