@@ -24,39 +24,26 @@ GIB = 1024**3
 
 _RAW_BYTE = re.compile("[\ud800-\udfff]")
 
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# For `errors=`. A byte that is no UTF-8 comes from an editor on Windows, and may be a letter of a path.
+WINDOWS_1252 = "mlconform.windows-1252"
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(WINDOWS_1252, _as_windows_1252)
 
 
 def sniff_encoding(head: bytes) -> str:
-    """The encoding of a text that starts with these bytes."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:256]
-    for encoding, high_bytes, low_bytes in (
-        ("utf-16-le", sample[1::2], sample[::2]),
-        ("utf-16-be", sample[::2], sample[1::2]),
-    ):
-        if high_bytes.count(0) > 0.8 * len(high_bytes) and 0 not in low_bytes:
-            return encoding
-    return "utf-8"
+    """UTF-8, UTF-16 or UTF-32, by the first four bytes. NULs there are the hole of a rotated log."""
+    return json.detect_encoding(head if any(head[:4]) else b"")
 
 
 def decode_text(data: bytes) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows' Western code page."""
-    encoding = sniff_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Text with plain newlines."""
+    return data.decode(sniff_encoding(data), WINDOWS_1252).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, *, limit_mib: int) -> str:

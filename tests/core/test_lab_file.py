@@ -93,6 +93,21 @@ def test_a_damaged_file_loads_or_gets_a_clear_error(tmp_path_factory, position, 
     assert loaded
 
 
+@pytest.mark.parametrize(
+    ("saved", "text"),
+    [
+        ("/données: 5 €".encode("cp1252"), "/données: 5 €"),
+        ("│ ".encode() + "Zoë".encode("cp1252") + " │".encode(), "│ Zoë │"),
+        (b"50%\b\b\b" * 99, "50%\b\b\b" * 99),
+        (bytes(8) + b"Killed", "\0" * 8 + "Killed"),
+        ("{}".encode("utf-16-le"), "{}"),
+    ],
+    ids=["windows-1252", "stray-byte", "backspaces", "hole", "two-characters"],
+)
+def test_files_that_a_guess_would_get_wrong(saved, text):
+    assert decode_text(saved) == text
+
+
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff")))
 def test_text_survives_every_marked_encoding(text):
     assert {decode_text(text.encode(encoding)) for encoding in ("utf-8-sig", "utf-16", "utf-32")} == {text}

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Literal
 
 from mlconform.diagnosis.reader import Block
+from mlconform.files import WINDOWS_1252
 
 Level = Literal["error", "warning", "info", "unmarked"]
 
@@ -198,10 +199,7 @@ class Line:
 
 
 def decode(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+    return raw.decode(errors=WINDOWS_1252)
 
 
 def lines_of(text: bytes) -> Iterator[Line]:

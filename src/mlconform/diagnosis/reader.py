@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from mlconform.errors import InputError
 from mlconform.files import sniff_encoding
@@ -91,15 +92,9 @@ def _until_damaged(packed: io.BufferedIOBase, name: str) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     first = next(chunks, b"")
-    encoding = sniff_encoding(first)
-    if encoding.startswith("utf-8"):
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
-    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-    yield decoder.decode(first).encode()
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode()
+    if (encoding := sniff_encoding(first)).startswith("utf-8"):  # Only the lines that count are decoded.
+        return chain([first.removeprefix(codecs.BOM_UTF8)], chunks)
+    return map(str.encode, codecs.iterdecode(chain([first], chunks), encoding, "replace"))
 
 
 def _without_escapes(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """Reads LoadGen's three files as they are, whole or not. Judging them is `verdict`'s job."""
 
-import codecs
+import io
 import json
 import math
 import re
@@ -196,12 +196,8 @@ def _logged_answer(text: str, where: str) -> LoggedAnswer:
 
 def _text_chunks(path: Path) -> Iterator[str]:
     try:
-        with path.open("rb") as stream:
-            chunk = stream.read(MIB)
-            decoder = codecs.getincrementaldecoder(sniff_encoding(chunk))(errors="replace")
-            while chunk:
-                yield decoder.decode(chunk)
-                chunk = stream.read(MIB)
+        with path.open("rb") as raw, io.TextIOWrapper(raw, sniff_encoding(raw.peek()), "replace") as stream:
+            yield from iter(lambda: stream.read(MIB), "")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its rights.") from None
 
