@@ -29,6 +29,13 @@ def test_text_from_standard_input_on_a_terminal_that_is_not_utf_8(mlconform):
     assert f"      4 | {OUT_OF_MEMORY}" in result.stdout
 
 
+def test_the_text_has_the_whole_of_a_long_fix(mlconform, tmp_path):
+    (tmp_path / "ours.toml").write_text(FILER.replace("Remount it.", "Wait. " * 300 + "Remount it."))
+    assert "Remount it." in " ".join(
+        mlconform("explain", "-", "--signatures=ours.toml", input=STALE).out.split()
+    )
+
+
 def test_a_healthy_log_unless_the_status_says_otherwise(mlconform):
     assert mlconform("explain", "-", input=VALID).stdout.startswith("Category: none\n")
     assert (

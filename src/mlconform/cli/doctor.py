@@ -24,6 +24,8 @@ from mlconform.preflight import HostFacts
 from mlconform.preflight.survey import Survey, survey
 from mlconform.records import SCENARIOS, Finding
 from mlconform.redaction import redact
+from mlconform.report.console import Console
+from mlconform.report.outcome import counted
 from mlconform.runner.host_record import default_host_name
 
 _LOG_LINE_SECONDS = 10
@@ -130,9 +132,6 @@ def _scenario(spelling: str) -> str:
 
 
 def _print(findings: list[Finding], result: Survey) -> None:
-    from mlconform.report.console import Console
-    from mlconform.report.outcome import counted
-
     console = Console(sys.stdout, color=False, width=output_width())
     for finding in findings:
         console.paragraph(finding.severity.ljust(_LABEL_WIDTH), f"[{finding.category}] {finding.message}")

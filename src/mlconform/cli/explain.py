@@ -4,16 +4,15 @@ import argparse
 import io
 import shutil
 import sys
-import textwrap
 from pathlib import Path
 
 from mlconform.cli.output import add_json_flag, print_json
 from mlconform.diagnosis import explain, explain_stream
 from mlconform.errors import InputError
 from mlconform.records import Diagnosis
+from mlconform.report.console import Console
 
-_LABEL_WIDTH = 10
-_NARROWEST, _WIDEST = 40, 110
+_WIDEST = 110
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(diagnosis)
     else:
-        print(_render(diagnosis))
+        _print(diagnosis)
     return 0
 
 
@@ -66,27 +65,12 @@ def _standard_input() -> io.BufferedReader:
     return sys.stdin.buffer
 
 
-def _render(diagnosis: Diagnosis) -> str:
-    width = max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST))
-    rows = [
-        textwrap.fill(
-            text,
-            width,
-            initial_indent=label.ljust(_LABEL_WIDTH),
-            subsequent_indent=" " * _LABEL_WIDTH,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for label, text in (
-            ("Category:", diagnosis.category),
-            ("Cause:", diagnosis.cause),
-            ("Fix:", diagnosis.fix),
-        )
-        if text
-    ]
+def _print(diagnosis: Diagnosis) -> None:
+    console = Console(sys.stdout, color=False, width=min(shutil.get_terminal_size().columns, _WIDEST))
+    console.paragraph("Category: ", diagnosis.category)
+    console.paragraph("Cause:    ", diagnosis.cause, whole=True)
+    console.paragraph("Fix:      ", diagnosis.fix, whole=True)
     if diagnosis.evidence:
-        rows += [
-            "Evidence:",
-            *(f"{item.line:>{_LABEL_WIDTH - 3}} | {item.text}" for item in diagnosis.evidence),
-        ]
-    return "\n".join(rows)
+        console.line("Evidence:")
+    for item in diagnosis.evidence:
+        console.line(f"{item.line:7} | {item.text}")

@@ -1,7 +1,7 @@
 """`mlconform plan`: which models a GPU can run, from the suite's own gates and with no hardware."""
 
 import argparse
-import textwrap
+import sys
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +19,7 @@ from mlconform.errors import InputError
 from mlconform.flag_values import comma_list, positive_count
 from mlconform.options import PRESETS, Precision, RunOptions, Size
 from mlconform.records import Gpu, Prediction
+from mlconform.report.console import Console, Span, aligned
 
 _SIGNS = {"supported": "yes", "untested": "?", "unsupported": "no"}
 
@@ -68,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(plan)
     else:
-        print("\n".join(_render(plan, output_width())))
+        _print(plan, Console(sys.stdout, color=False, width=output_width()))
     return 0
 
 
@@ -136,25 +137,22 @@ def _cell(
     )
 
 
-def _render(plan: Plan, width: int) -> Iterator[str]:
-    def wrapped(text: str, indent: str = "") -> list[str]:
-        return textwrap.wrap(
-            text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
-        )
-
-    yield from wrapped(_heading(plan))
+def _print(plan: Plan, console: Console) -> None:
+    console.paragraph("", _heading(plan))
     releases = list(plan.cells[0].releases) if plan.cells and not plan.release else []
     rows = [(["model", "scenarios", "prediction", *releases], []), *_rows(plan, releases)]
-    widths = [max(map(len, column)) for column in zip(*(columns for columns, _ in rows), strict=True)]
-    yield ""
-    for columns, reasons in rows:
-        yield "  ".join(text.ljust(size) for text, size in zip(columns, widths, strict=True)).rstrip()
-        yield from (line for reason in reasons for line in wrapped(reason, "    "))
-    yield ""
+    table = aligned([[Span(text) for text in columns] for columns, _ in rows])
+    console.line()
+    for spans, (_, reasons) in zip(table, rows, strict=True):
+        console.line(*spans)
+        for reason in reasons:
+            console.paragraph("    ", reason)
+    console.line()
     counts = [f"{sum(cell.prediction == name for cell in plan.cells)} {name}" for name in _SIGNS]
-    yield from wrapped(
+    console.paragraph(
+        "",
         f"{', '.join(counts)}. Supported (yes) has a published result; untested (?) has none, and the suite "
-        "runs it to find out; unsupported (no) is skipped. These are predictions, not results."
+        "runs it to find out; unsupported (no) is skipped. These are predictions, not results.",
     )
 
 

@@ -3,14 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mlconform.report.comparison import Comparison, compare
-from mlconform.report.merging import combine, merge
-from mlconform.report.outcome import exit_status
-from mlconform.report.past import Past, load_past
-from mlconform.report.reading import load_run
-
 if TYPE_CHECKING:
+    from mlconform.report.comparison import Comparison, compare
+    from mlconform.report.merging import combine, merge
+    from mlconform.report.outcome import exit_status
+    from mlconform.report.past import Past, load_past
     from mlconform.report.publishing import publish
+    from mlconform.report.reading import load_run
     from mlconform.report.terminal import print_summary
 
 __all__ = [
@@ -26,11 +25,20 @@ __all__ = [
     "publish",
 ]
 
-_RENDERERS = {"publish": "publishing", "print_summary": "terminal"}
+_NAMES_IN = {
+    "comparison": ("Comparison", "compare"),
+    "merging": ("combine", "merge"),
+    "outcome": ("exit_status",),
+    "past": ("Past", "load_past"),
+    "publishing": ("publish",),
+    "reading": ("load_run",),
+    "terminal": ("print_summary",),
+}
 
 
 def __getattr__(name: str) -> object:
-    """The runner uses the rules of comparison in this package, and needs no renderer until it ends."""
-    if name not in _RENDERERS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_RENDERERS[name]}"), name)
+    """Loads on first use, so that the runner can import a rule without a renderer, and `plan` the reverse."""
+    for module, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

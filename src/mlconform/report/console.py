@@ -2,8 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, zip_longest
 from typing import NamedTuple, TextIO
 
 from mlconform.report.text import one_line, shortened
@@ -60,9 +60,9 @@ class Console:
         self.line()
         self.paragraph("", text, style=style)
 
-    def paragraph(self, label: str, text: str, *, style: str = "") -> None:
-        """Wrapped text that hangs beside its label."""
-        text = shortened(one_line(text), _LONGEST_PARAGRAPH)
+    def paragraph(self, label: str, text: str, *, style: str = "", whole: bool = False) -> None:
+        """Wrapped text that hangs beside its label. Unless `whole`, a very long one is cut short."""
+        text = one_line(text) if whole else shortened(one_line(text), _LONGEST_PARAGRAPH)
         lines = textwrap.wrap(text, self.width - len(label), break_long_words=False, break_on_hyphens=False)
         for number, line in enumerate(lines):
             self.line(" " * len(label) if number else label, Span(line, style))
@@ -87,21 +87,25 @@ class Console:
 
     def _print_page(self, fixed: Sequence[TableColumn], page: Sequence[TableColumn]) -> None:
         columns = [*fixed, *page]
-        titles = zip_longest(*(column.titles for column in columns), fillvalue=Span(""))
-        values = zip(*(column.values for column in columns), strict=True)
-        rows = [row for row in titles if any(map(_length, row))]
-        rows += [row for row in values if set(row[len(fixed) :]) != {NOTHING}]
-        rooms = [column.room for column in columns]
+        titles = list(zip_longest(*(column.titles for column in columns), fillvalue=Span("")))
+        values = list(zip(*(column.values for column in columns), strict=True))
+        is_shown = [any(map(_length, row)) for row in titles]
+        is_shown += [set(row[len(fixed) :]) != {NOTHING} for row in values]
         self.line()
-        for row in rows:
-            spans: list[Span | str] = [_GAP]
-            for span, room in zip(row, rooms, strict=True):
-                spans += [span, " " * (room - _length(span))]
-            self.line(*spans)
+        for row in compress(aligned([*titles, *values]), is_shown):
+            self.line(_GAP, *row)
 
     def _styled(self, span: Span) -> str:
         text = one_line(span.text)
         return f"\x1b[{_STYLES[span.style]}m{text}\x1b[0m" if self._color and span.style and text else text
+
+
+def aligned(rows: Sequence[Sequence[Span]]) -> Iterator[list[Span]]:
+    """Each row, with the spaces that put its spans in columns."""
+    rooms = [TableColumn([], spans).room for spans in zip(*rows, strict=True)]
+    for row in rows:
+        gaps = (Span(" " * (room - _length(span))) for span, room in zip(row, rooms, strict=True))
+        yield list(chain.from_iterable(zip(row, gaps, strict=True)))
 
 
 def _length(span: Span) -> int:
