@@ -12,7 +12,7 @@ from mlconform.journal import Journal
 from mlconform.records import StageRecord
 from mlconform.report import load_run, merge, publish
 from mlconform.report.reading import REPORT_LIMIT_MIB, find_runs
-from mlconform.report.text import when
+from mlconform.report.text import timestamp, when
 from tests.support.reports import cell, lab_night, run, save, summary
 
 
@@ -203,11 +203,15 @@ def test_a_folder_of_runs_gives_each_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["2026-03-01T10:00:00Z", "2026-03-01 10:00", "2026-03-01T12:00:00.1234567+02:00", "2026-03-01 10:00 UTC"],
+    "time", ["T10:00:00.500+00:00", "T10:00:00+00:00", "T10:00:00Z", " 10:00:00", "T12:00:00.1234567+02:00"]
 )
-def test_times_are_shown_in_utc(text):
-    assert when(text) == "2026-03-01 10:00 UTC"
+def test_times_are_shown_in_utc(time):
+    assert when(f"2026-03-01{time}") == "2026-03-01 10:00 UTC"
+
+
+@pytest.mark.parametrize("text", ["2026-03-01 10:00", "last night", "0001-01-01T00:00:00+14:00"])
+def test_any_other_time_is_unknown_and_shown_as_it_is(text):
+    assert (timestamp(text), when(text)) == (None, text)
 
 
 def test_a_pass_with_a_failed_stage_is_not_believed(tmp_path):

@@ -6,13 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 
+import msgspec
+
 from mlconform.records import CellRecord, HostRecord, Metric, variant_of
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
 # Control characters, what XML forbids, and the marks that turn the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _LINE_BREAK = re.compile("[\n\t\u2028\u2029]")
-_FRACTION_OF_A_SECOND = re.compile(r"(?<=:\d\d)[.,](\d+)")
 _CLOCKS_DIFFER_SECONDS = 3600
 
 
@@ -84,13 +85,11 @@ def figure(metric: Metric) -> str:
 
 
 def parse_time(text: str) -> datetime | None:
-    """An ISO 8601 time, taken as UTC if it has no zone, or `None` for anything else."""
-    # Python 3.10 reads neither "Z" nor a fraction of other than three or six digits.
-    text = _FRACTION_OF_A_SECOND.sub(lambda found: f".{found[1][:6]:0<6}", text.strip())
+    """An RFC 3339 time, taken as UTC if it has no zone, or `None` for anything else."""
     try:
-        moment = datetime.fromisoformat(re.sub(r"(?i) ?(z|utc)$", "+00:00", text))
+        moment = msgspec.convert(text, datetime)
         return moment.astimezone(timezone.utc) if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
-    except (ValueError, OverflowError):
+    except (msgspec.ValidationError, ValueError, OverflowError):
         return None
 
 

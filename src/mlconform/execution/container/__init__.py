@@ -1,11 +1,12 @@
 """Runs commands in containers, on Docker or podman. `Containers` is all that an implementation needs."""
 
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+
+import msgspec
 
 from mlconform.errors import StageFailure
 from mlconform.execution.command import Executor
@@ -102,8 +103,7 @@ class Containers:
         """When the image was made, or `None` if it is not here. It may raise `StageFailure`."""
         with suppress(NotFound), self._connect().calling("inspect an image") as api:
             created = api.inspect_image(self.settings.image)["Created"]
-            # Python 3.10 reads neither nanoseconds nor Z.
-            return datetime.fromisoformat(re.sub(r"\.\d+", "", created).replace("Z", "+00:00")).timestamp()
+            return msgspec.convert(created, datetime).timestamp()
         return None
 
     def close(self) -> None:
