@@ -11,7 +11,6 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct, structs
 
 from mlconform.errors import InputError, suggest
@@ -197,10 +196,7 @@ def _read_entries(path: Path) -> dict[str, _Entry]:
     for slug in tables:
         if slug != slugify(slug) or slug == CPU.slug:
             raise InputError(f"{path}: rename '{slug}', using lower-case letters, digits, '.' and '-'.")
-    try:
-        return msgspec.convert(tables, dict[str, _Entry])  # Much quicker, but it names no entry.
-    except msgspec.ValidationError:
-        return {
-            slug: parse_table(table, _Entry, where=f"{path} {slug}", folder=path.parent)
-            for slug, table in tables.items()
-        }
+    return {
+        slug: parse_table(table, _Entry, where=f"{path} {slug}", folder=path.parent)
+        for slug, table in tables.items()
+    }

@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Records hold no cycles, yet the collector would walk them all again and again while they are made."""
+    """Records hold no cycles, yet the collector would walk them all again and again while they are made.
+
+    With it running, comparing 10,000 cells misses the target of benchmarks/report.py.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

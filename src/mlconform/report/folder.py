@@ -1,6 +1,5 @@
 """The files of a run's folder. A report may come from anywhere, so its paths never lead outside."""
 
-import io
 import os
 import stat
 from collections.abc import Iterable
@@ -21,12 +20,8 @@ def is_inside(path: str) -> bool:
 
 
 def write_file(path: str, pieces: Iterable[bytes]) -> None:
-    """For the small files that come by the ten thousand, where `Path` and buffers would double the time."""
-    with io.FileIO(path, "w") as stream:
-        for piece in pieces:
-            unwritten = memoryview(piece)
-            while unwritten:
-                unwritten = unwritten[stream.write(unwritten) :]
+    with Path(path).open("wb") as stream:
+        stream.writelines(pieces)
 
 
 class RunFolder:

@@ -51,10 +51,7 @@ def masked_text(text: str) -> str:
 
 def _replacements(encoded: bytes) -> dict[str, str]:
     """Most strings of a large report repeat and nearly all are harmless, so each is seen once, in bulk."""
-    if b'\\"' in encoded:
-        quoted = b",".join(dict.fromkeys(_JSON_STRING.findall(encoded)))
-    else:  # Every quote then starts or ends a string, and splitting is much quicker.
-        quoted = b'"%s"' % b'","'.join(dict.fromkeys(encoded.split(b'"')[1::2]))
+    quoted = b",".join(dict.fromkeys(_JSON_STRING.findall(encoded)))
     texts = msgspec.json.decode(b"[%s]" % quoted)
     replacements: dict[str, str] = {}
     for start in range(0, len(texts), _BATCH):

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from mlconform.records import CellRecord, Report
 from mlconform.report.absence import never_reported
 from mlconform.report.ages import Ages
-from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import reaches_the_failure
 from mlconform.report.identity import NEVER_REPORTED, CellKey, key_of, may_share_a_card
 from mlconform.report.logs import LogCopier, copied_logs
@@ -33,7 +32,6 @@ class _Result(NamedTuple):
     is_stale: bool = False  # It stands for a result that is too old to count.
 
 
-@collector_paused()
 def merge(
     runs: Sequence[Path],
     out_dir: Path,

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mlconform.errors import InputError
 from mlconform.records import Report
-from mlconform.report.collector import collector_paused
 from mlconform.report.folder import BASELINE_NAME, HISTORY_NAME
 from mlconform.report.history import (
     LONGEST_NIGHT_SECONDS,
@@ -43,7 +42,6 @@ class _Run:
     report: Report | None  # Kept if it is small, or the only one.
 
 
-@collector_paused()
 def load_past(paths: Sequence[Path], *, exclude: Sequence[Path] = ()) -> Past:
     """Each path is a run or a folder of runs.
 

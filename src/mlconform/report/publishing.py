@@ -11,8 +11,8 @@ from mlconform.files import MIB, write_atomically
 from mlconform.journal import REPORT_NAME
 from mlconform.records import Report
 from mlconform.report import folder
-from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import Comparison, compare_nights, hosts_known_from
+from mlconform.report.formats import allure, junit, markdown, page, spreadsheet
 from mlconform.report.history import Night, encode_history, ending_with, night_of, to_keep
 from mlconform.report.masking import masked
 from mlconform.report.vanished import with_vanished_gpus
@@ -21,7 +21,6 @@ from mlconform.report.view import View
 _STEP_SUMMARY_LIMIT = MIB  # GitHub drops a step's whole summary if it is any larger.
 
 
-@collector_paused()
 def publish(
     report: Report,
     out_dir: Path,
@@ -61,9 +60,6 @@ def publish(
 
 
 def _render(view: View, out_dir: Path) -> None:
-    # Imported here, as the plugin imports this package at start-up and a listing of tests renders nothing.
-    from mlconform.report.formats import allure, junit, markdown, page, spreadsheet
-
     write_atomically(out_dir / folder.PAGE_NAME, page.render_page(view))
     write_atomically(out_dir / folder.JUNIT_NAME, junit.render_junit(view))
     write_atomically(out_dir / folder.CSV_NAME, spreadsheet.render_csv(view))

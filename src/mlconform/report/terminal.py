@@ -8,7 +8,6 @@ from typing import TextIO
 from mlconform.records import CellRecord, Report
 from mlconform.report import capabilities, checks, notes
 from mlconform.report.causes import Cause, Failure, by_cause, root_failures, with_status
-from mlconform.report.collector import collector_paused
 from mlconform.report.comparison import Comparison
 from mlconform.report.console import NOTHING, Console, Span, TableColumn
 from mlconform.report.folder import PAGE_NAME, is_inside
@@ -35,7 +34,6 @@ _MOST_NAMES = 8
 _SKIPPED = {"unsupported": "Unsupported", "absent": "Absent", "not-run": "Not run"}
 
 
-@collector_paused()
 def print_summary(
     report: Report,
     run_dir: Path,

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -59,7 +58,6 @@ class _Writer:
         self._folder = str(folder)
         self._attach_all = len(view.report.cells) <= _MOST_CELLS_WITH_ALL_LOGS
         self._attached: dict[str, str | None] = {}
-        self._starts: dict[str, int] = {}
         self._descriptions = {
             impl: escaped(f"Implementation: {impl}{f' ({about})' if about else ''}. {DISCLAIMER}")
             for impl, about in view.about.items()
@@ -71,9 +69,7 @@ class _Writer:
     def add(self, cell: CellRecord, name: str) -> None:
         view = self._view
         started = cell.run_started or view.report.run.started
-        if started not in self._starts:
-            self._starts[started] = _milliseconds(timestamp(started))
-        start = self._starts[started]
+        start = _milliseconds(timestamp(started))
         status = _STATUSES[cell.status]
         looks_green = status in (allure.Status.PASSED, allure.Status.SKIPPED)
         if cell.unexpected_pass or (looks_green and view.change(cell)[0] == "regressed"):
@@ -164,12 +160,10 @@ def _parameters(cell: CellRecord) -> list[allure.Parameter]:
     return [_parameter(name, value) for name, value in given if value]
 
 
-@lru_cache(maxsize=4096)
 def _parameter(name: str, value: str) -> allure.Parameter:
     return allure.Parameter(one_line(name), one_line(value), excluded=False)
 
 
-@lru_cache(maxsize=4096)
 def _label(name: str, value: str) -> allure.Label:
     return allure.Label(name, one_line(value))
 

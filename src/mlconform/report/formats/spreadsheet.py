@@ -2,7 +2,6 @@
 
 import csv
 import io
-from functools import lru_cache
 
 from mlconform.records import CellRecord, Check, variant_of
 from mlconform.report import checks, notes
@@ -57,7 +56,6 @@ def _check_row(check: Check) -> list[str]:
     return [given.get(column, "") for column in _COLUMNS]
 
 
-@lru_cache(maxsize=1024)
 def _inert(text: str) -> str:
     """An apostrophe keeps a spreadsheet from running the text as a formula."""
     text = one_line(text)[:_LONGEST_FIELD]

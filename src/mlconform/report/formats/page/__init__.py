@@ -29,7 +29,6 @@ def render_page(view: View) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        optimized=False,  # Folding constants costs more than it saves in a template that is used once.
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
     script = "\n".join(map(_asset, _SCRIPTS))
