@@ -1,4 +1,6 @@
 import csv
+import os
+from pathlib import Path
 
 import pytest
 
@@ -8,10 +10,9 @@ from tests.support.suite import CHECKOUT
 
 @pytest.fixture(scope="session")
 def published_rows():
-    path = CHECKOUT.parent / "shared/data/published.tsv"
-    if not path.exists():
-        pytest.skip("needs the table of published results")
-    with path.open(newline="") as stream:
+    if not (path := os.environ.get("MLCONFORM_PUBLISHED_TABLE")):
+        pytest.skip("set MLCONFORM_PUBLISHED_TABLE to a tab-separated table of published results")
+    with Path(path).open(newline="") as stream:
         return list(csv.DictReader(stream, delimiter="\t"))
 
 
