@@ -132,3 +132,22 @@ def test_one_wrong_row_fails_each_probe(monkeypatch, name, factor):
     monkeypatch.setitem(probes.PROBES, name, (faulty, tolerance))
     with pytest.raises(StageFailure, match="wrong numbers"):
         probes.run(name, CPU)
+
+
+@pytest.mark.parametrize("least_shard", [700, 4096, 100_000])
+def test_weights_in_shards_come_back_whole_and_a_damaged_shard_is_named(tmp_path, monkeypatch, least_shard):
+    monkeypatch.setattr(weight_file, "_LEAST_SHARD_BYTES", least_shard)
+    monkeypatch.setattr(weight_file, "_PIECE_BYTES", 1000)
+    random = torch.Generator().manual_seed(least_shard)
+    tensors = [torch.randn(length, generator=random) for length in (1, 3000, 17, 128, 40_000, 5)]
+    path = tmp_path / "weights.bin"
+
+    offsets, size = weight_file.write(path, tensors)
+    block = weight_file.read(path, size, CPU)
+
+    for tensor, offset in zip(tensors, offsets, strict=True):
+        assert torch.equal(weight_file.Layout.of(tensor).view(block, offset), tensor)
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) == size
+    (tmp_path / "weights.1.bin").write_bytes(b"short")
+    with pytest.raises(EOFError, match=r"weights\.1\.bin is cut short"):
+        weight_file.read(path, size, CPU)

@@ -175,3 +175,39 @@ def test_memory_that_the_desktop_takes_is_neither_a_sign_of_use_nor_a_leak(confo
     result = conform(lab=lab_entry(harness=f"{grow}\n{ON_THE_CPU}"))
     assert_fell_back(result)
     assert result.cell["warnings"] == []
+
+
+KEEPS_LOADED = """
+import os, pathlib
+from mlconform.implementations.command import CommandHarness as Kind
+
+harness, runs = Kind.harness, []
+
+def in_one_process(self, job):
+    job.reuses_process = bool(runs)
+    runs.append(job)
+    return harness(self, job)
+
+def stop(self):
+    pathlib.Path(os.environ["SIMULATED_NVML"], "0", "holder_pid").unlink(missing_ok=True)
+
+Kind.keeps_loaded, Kind.harness, Kind.stop = True, in_one_process, stop
+"""
+
+
+@pytest.mark.parametrize(
+    ("card", "harness", "proofs"),
+    [
+        ({"hides_processes": 1}, "set_gpu(holder_pid=2**22 + 5)", ["unproven", "unproven"]),
+        ({}, "gpus = gpus if 'Offline' in str(sys.argv) else []; time.sleep(0.3)", ["held", "broken"]),
+    ],
+)
+def test_a_process_that_stays_keeps_its_doubt_and_not_its_proof(conform, gpus, card, harness, proofs):
+    """In a container, NVML shows it under an id that is not ours, and only its arrival tells of it."""
+    gpus("h100").set(0, **card)
+    (conform.folder / "suites").mkdir()
+    (conform.folder / "suites" / "conftest.py").write_text(KEEPS_LOADED)
+
+    result = conform(lab=lab_entry(harness=harness, scenarios=["Offline", "Server"]))
+
+    assert [gpu_proof(cell)["status"] for cell in result.cells] == proofs, result.out

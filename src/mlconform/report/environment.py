@@ -48,6 +48,8 @@ def differences(old: HostRecord, new: HostRecord, only: str | None = None) -> It
     for impl, now in new.implementations.items():
         if only in (None, impl.partition("[")[0]):
             then = old.implementations.get(impl, {})
+            if _has_variants(old, impl) or _has_variants(new, impl):  # The versions stand with each of them.
+                then, now = ({"kind": each["kind"]} if "kind" in each else {} for each in (then, now))
             # The first release did not record it, which is no change in the lab file.
             unrecorded = {LAB_ENTRY: now[LAB_ENTRY]} if then and LAB_ENTRY in now else {}
             tables.append((f"{impl} ", unrecorded | then, now))
@@ -56,6 +58,11 @@ def differences(old: HostRecord, new: HostRecord, only: str | None = None) -> It
             for name in {**before, **after}:
                 if before.get(name) != after.get(name):
                     yield prefix + name, before.get(name), after.get(name)
+
+
+def _has_variants(host: HostRecord, impl: str) -> bool:
+    is_bare = host.implementations.get(impl, {}).keys() <= {"kind"}
+    return is_bare and any(name.startswith(f"{impl}[") for name in host.implementations)
 
 
 def describe(name: str, before: str | None, after: str | None) -> str:
