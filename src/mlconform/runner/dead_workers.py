@@ -28,6 +28,8 @@ _MOST_LINES_REMEMBERED = 10_000
 _DEATH = re.compile(
     rb"Exception in thread|^Process [\w:-]+:$|Task exception was never retrieved|thread '[^']*'.* panicked"
 )
+# Each such line has one of these, which spares a talkative harness the search of every line.
+_DEATH_CUES = (b"Exception in thread", b"Process ", b"Task exception", b" panicked")
 _OWN_NOTE = b"[mlconform] "
 _CLOCK = re.compile(rb"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|\d+(?:\.\d+)? ?s(?:ec(?:ond)?s?)?\b")
 
@@ -84,8 +86,13 @@ class DeadWorkerWatch:
     def _new_lines(self) -> Iterator[bytes]:
         with self._job.log.path.open("rb") as stream:
             stream.seek(self._read_bytes)
+            block = stream.read(64 * MIB)
+            if self._death is None and not any(cue in block for cue in _DEATH_CUES):
+                self._read_bytes += len(block)
+                self._line_number += block.count(b"\n")
+                return
             starts_a_line = True
-            for piece in stream.read(64 * MIB).splitlines(keepends=True):
+            for piece in block.splitlines(keepends=True):
                 self._read_bytes += len(piece)
                 self._line_number += starts_a_line
                 starts_a_line = piece.endswith(b"\n")
