@@ -8,9 +8,12 @@ from dataclasses import replace
 import pytest
 
 from mlconform.catalog.gpus import require_gpu
+from mlconform.errors import StageFailure
 from mlconform.implementations.builtin.launcher import Launcher
+from mlconform.locks import FileLock
+from mlconform.workloads import contract
 from mlconform.workloads.registry import WORKLOADS
-from tests.builtin.test_forkserver import wait_for
+from tests.builtin.test_forkserver import failure_when, wait_for
 from tests.support.builtin_rig import Bench
 
 AHEAD = ("--gpu=cpu", "--build-ahead=2")
@@ -85,6 +88,56 @@ def test_a_build_exports_for_itself_what_it_cannot_trust(ahead, spoil):
     assert "Exporting forward" in cell.log
     assert cell.job.seconds_ahead == 0
     assert cell.run("accuracy")
+
+
+def test_a_build_stops_waiting_for_an_export_that_has_stalled(ahead):
+    cell = ahead("dlrm-v2")
+    folder = begin(cell) / "0"
+    wait_for((folder / "forward.json").exists)
+    (folder / "forward.json").unlink()
+    (stalled := FileLock(folder / contract.AHEAD_LOCK)).acquire(lambda: None)
+
+    cell.run("build", timeout=30)
+
+    stalled.release()
+    assert cell.log.index("Waiting for the programs") < cell.log.index("Exporting forward")
+
+
+def test_a_server_that_is_killed_when_its_work_ahead_is_over_costs_the_stage(ahead):
+    cell = ahead("dlrm-v2")
+    begin(cell)
+    cell.run("build")
+
+    failure, _ = failure_when(cell, lambda stage: stage.parent().parent().kill())
+
+    assert "imports PyTorch was ended by SIGKILL" in failure.reason
+
+
+def test_an_import_that_hangs_ahead_of_need_does_not_fail_another_model(ahead, tmp_path, monkeypatch):
+    (tmp_path / "monai.py").write_text(
+        f"import time; open({str(tmp_path / 'hung')!r}, 'w'); time.sleep(9999)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr("mlconform.implementations.builtin.launcher._LONGEST_WAIT_FOR_WORK_AHEAD", 1)
+    cell = ahead("dlrm-v2")
+    begin(cell, "3d-unet")
+    wait_for((tmp_path / "hung").exists)
+
+    assert cell.run("build")
+    assert "hung while it imported" in cell.job.warnings[0]
+
+
+def test_a_torch_that_dies_as_it_is_imported_early_shows_why_in_the_stages_log(ahead, tmp_path, monkeypatch):
+    dying = "import os, time; time.sleep(1); os.write(2, b'Illegal instruction\\n'); os._exit(132)"
+    (tmp_path / "torch.py").write_text(dying)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    cell = ahead("dlrm-v2")
+    begin(cell)
+
+    with pytest.raises(StageFailure):
+        cell.run("build")
+
+    assert "Illegal instruction" in cell.log
 
 
 def test_a_second_build_does_all_its_work_again(ahead):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from mlconform.errors import StageFailure
-from tests.builtin.test_forkserver import is_gone, serving, wait_for
+from tests.builtin.test_forkserver import failure_when, is_gone, serving, wait_for
 from tests.support.builtin_rig import change_weight, detail_log, rewrite_archive
 from tests.support.rigs import require_programs
 
@@ -77,7 +77,7 @@ def test_what_a_stage_leaves_in_the_buffers_is_cleared(built):
     assert STILL_LOADED in cell.notes
 
 
-def test_a_process_that_dies_between_stages_costs_none(built):
+def test_a_process_that_dies_between_stages_costs_none_and_is_reported(built):
     cell = built("dlrm-v2")
     cell.run("harness")
     [holder] = holders_of(cell)
@@ -88,6 +88,31 @@ def test_a_process_that_dies_between_stages_costs_none(built):
     cell.run("harness")
 
     assert "Loading the weights" in cell.log
+    assert "was ended by SIGKILL after that stage had passed" in cell.job.warnings[0]
+
+
+def test_a_client_that_is_killed_fails_its_stage_at_once(built):
+    cell = built("dlrm-v2")
+
+    def kill_client(_):
+        name = cell.impl.launcher._resident.socket_name
+        children = psutil.Process().children(recursive=True)
+        next(child for child in children if name in (child.as_dict(["cmdline"])["cmdline"] or ())).kill()
+
+    failure, stage = failure_when(cell, kill_client, timeout=120)
+
+    assert failure.exit_status == -9
+    assert is_gone(stage)
+
+
+def test_a_reference_that_another_run_is_writing_is_no_change(built):
+    cell = built("dlrm-v2")
+    cell.run("harness")
+    (cell.engine_dir / ".reference.npz.1.partial").touch()
+
+    cell.run("harness")
+
+    assert STILL_LOADED in cell.notes
 
 
 def test_a_failed_stage_leaves_no_process_and_stop_ends_one_that_stayed(built):
@@ -155,10 +180,16 @@ def test_a_cached_engine_is_served_and_judged_without_the_models_library(conform
 def test_a_users_test_finds_no_engine_on_the_card(conform, tmp_path):
     (tmp_path / "suites").mkdir()
     (tmp_path / "suites" / "test_mine.py").write_text(
-        "import psutil\n"
-        "def test_harness_has_let_go(cell):\n"
+        "import psutil, pytest\n"
+        "def is_loaded():\n"
         "    children = psutil.Process().children(recursive=True)\n"
-        "    assert 'builtin-dlrm' not in str([child.as_dict(['cwd']) for child in children])\n"
+        "    return 'builtin-dlrm' in str([child.as_dict(['cwd']) for child in children])\n"
+        "@pytest.fixture\n"
+        "def was_loaded():\n"
+        "    return is_loaded()\n"
+        "def test_harness_has_let_go(was_loaded, cell):\n"
+        "    cell.accuracy()\n"
+        "    assert not was_loaded and not is_loaded()\n"
     )
 
     result = conform("-m", "dlrm-v2 and harness", "--gpu=cpu")

@@ -49,7 +49,7 @@ class Job:
     owners: list[Callable[[int], bool]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # They mark the cell in the matrix.
     seconds_ahead: float = 0.0  # Of this stage's work, what was done before it began.
-    reuses_process: bool = False  # Whether a process of an earlier stage does its work.
+    reuses_process: bool = False  # Whether an earlier stage's process was on the cards as it began.
 
     @property
     def gpu_environment(self) -> dict[str, str]:

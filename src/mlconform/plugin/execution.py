@@ -57,6 +57,8 @@ class Execution:
             # Only the signal method lets the run go on, and fixtures wait for GPUs for as long as it takes.
             seconds = min(self._current.longest_possible_seconds(), _LONGEST_TIMER_SECONDS)
             item.add_marker(pytest.mark.timeout(seconds, method="signal", func_only=True))
+        if self._current:
+            self._current.keep_loaded(placed.is_ours)  # A user's test may want the card's memory.
         self._check = None if placed.is_ours else Check(id=placed.test, status="not-run")
         result = yield
         if self._current and self._check:
@@ -88,7 +90,6 @@ class Execution:
                     pytest.skip(result.reason)
                 if result.status in FAILED and name != placed.stage:
                     pytest.skip(f"the {name} stage failed")
-                self._current.unload()  # The test may want the card's memory.
             return (yield)
         finally:
             if self._current and item.config.getoption("allure_report_dir", None):

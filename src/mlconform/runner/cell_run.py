@@ -50,6 +50,7 @@ class CellRun:
         self._retries_left = self._options.retries
         self._stopped = "" if planned.settled else bench.reason_not_to_start()
         self._failure_reported = False
+        self._keeps_loaded = True
         if inherited:
             inherited.enter(self.record)
             self._hold(inherited)
@@ -101,6 +102,7 @@ class CellRun:
                 self._settle(stage, self._reservation_failure)
             else:
                 self._attempt(stage)
+        self.keep_loaded(self._keeps_loaded)
         return failed_stage(self.record) or (wanted, self.record.stages[wanted])
 
     def reserve(self) -> None:
@@ -133,9 +135,10 @@ class CellRun:
             result.log = self.record.stages[stage].log
             self._settle(stage, result)
 
-    def unload(self) -> None:
-        """Frees the card of an engine that only waits for the next stage. A server stays up."""
-        if self.planned.impl.keeps_loaded:
+    def keep_loaded(self, wanted: bool) -> None:
+        """If not, an engine leaves the card now and whenever a stage has been reached. A server stays up."""
+        self._keeps_loaded = wanted
+        if not wanted and self.planned.impl.keeps_loaded:
             self.planned.impl.stop()
 
     def report_check(self, check: Check) -> None:

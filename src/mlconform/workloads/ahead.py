@@ -15,7 +15,7 @@ import torch
 from msgspec import Struct
 
 from mlconform.files import write_atomically
-from mlconform.locks import FileLock
+from mlconform.locks import FileLock, wait_until
 from mlconform.workloads import contract, engine, exporting
 from mlconform.workloads.base import Tensors, Workload
 from mlconform.workloads.progress import say
@@ -70,7 +70,8 @@ def export_programs(workload_class: type[Workload], request: contract.Build, fol
 class Handover:
     """A build's claim on what was exported ahead for it."""
 
-    def __init__(self, folder: Path, workload: Workload) -> None:
+    def __init__(self, folder: Path, workload: Workload, patience: float) -> None:
+        self._patience = patience
         self._folder = folder
         self._workload = workload
         self._waited = self._worked = 0.0
@@ -97,9 +98,10 @@ class Handover:
 
     def _await_or_call_off(self) -> None:
         lock, started = FileLock(self._folder / contract.AHEAD_LOCK), time.monotonic()
+        give_up_at = started + self._patience - self._waited
         if not lock.try_acquire():
             say("Waiting for the programs, which are being exported ahead")
-            lock.acquire(lambda: None)
+            wait_until(lambda: lock.try_acquire() or time.monotonic() > give_up_at, lambda: None)
         (self._folder / contract.REQUEST_FILE).unlink(missing_ok=True)
         lock.release()
         self._waited += time.monotonic() - started

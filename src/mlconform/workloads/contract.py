@@ -45,6 +45,7 @@ class Build(Task, frozen=True, kw_only=True, tag="build"):
     recipe: Recipe
     engine_dir: str
     ahead_dir: str = ""  # Where its programs may have been exported already.
+    ahead_patience: float = 0.0  # The most seconds to wait for them.
 
 
 class Serve(Task, frozen=True, kw_only=True, tag="serve"):

@@ -40,7 +40,7 @@ def serve(name: str, processes: int = 0, folders: Sequence[Path] = ()) -> NoRetu
     sys.modules.update(dict.fromkeys(_UNUSED_LIBRARIES))  # type: ignore[arg-type]
     print(contract.SERVER_READY, flush=True)
     if processes:
-        _preload(None)
+        _preload_ahead(None)
     waiting, exporting = deque(folders), set[int | None]()
     while True:
         has_room = len(exporting) < processes
@@ -75,14 +75,15 @@ def _start_ahead(listener: socket.socket, folder: Path) -> int | None:
     """The process that does it, unless the build has begun without it."""
     lock = FileLock(folder / contract.AHEAD_LOCK)
     try:
-        if not (lock.try_acquire() and _preload(folder)):
+        if not (lock.try_acquire() and _preload_ahead(folder)):
             return None
         if (child := os.fork()) == 0:
             try:
                 listener.close()
                 from mlconform.workloads.stage import export_ahead
 
-                export_ahead(folder)
+                with orders.writing_to([os.open(os.devnull, os.O_WRONLY) for _ in range(2)]):
+                    export_ahead(folder)
             finally:
                 os._exit(0)
         return child
@@ -90,6 +91,14 @@ def _start_ahead(listener: socket.socket, folder: Path) -> int | None:
         return None
     finally:
         lock.release()  # A fork keeps it for as long as it lives.
+
+
+def _preload_ahead(folder: Path | None) -> bool:
+    """By these lines, the launcher tells whether a crash or a hang was of a stage's own making."""
+    print("Importing ahead of need", flush=True)
+    preloaded = _preload(folder)
+    print(f"\n{contract.SERVER_READY}", flush=True)
+    return preloaded
 
 
 def _preload(folder: Path | None) -> bool:

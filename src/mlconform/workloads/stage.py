@@ -96,7 +96,9 @@ def run(request: contract.Request, folder: Path, notes: list[str]) -> float:
 
 def _build(request: contract.Build, device: torch.device, notes: list[str]) -> float:
     workload = workload_class(request.recipe.model)(request.recipe, device, find_checkpoint(request.recipe))
-    handover = Handover(Path(request.ahead_dir), workload) if request.ahead_dir else None
+    handover = (
+        Handover(Path(request.ahead_dir), workload, request.ahead_patience) if request.ahead_dir else None
+    )
     notes += builder.build(workload, Path(request.engine_dir), handover)
     return handover.seconds_saved if handover else 0.0
 

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import socket
 import sys
+import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from mlconform.workloads import contract
 
 _POLL_SECONDS = 0.01
 _LEAVING_SECONDS = 10.0
+_LONGEST_WAIT_FOR_WORK_AHEAD = 120.0
 # The server sees no GPU, and libraries that look for one as they are imported must not start CUDA to do so.
 _SERVER_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
@@ -46,7 +48,7 @@ class Launcher:
         """Starts the server now. Each folder holds the request of a build that is to come."""
         if not self._server:
             self._start_server([str(processes), *map(str, folders)])
-            self._works_ahead = bool(folders)
+            self._works_ahead = True
 
     def run(self, job: Job, request: contract.Request, *, keeping: Hashable = None) -> None:
         """Adds the stage's notes to the job's. Raises `StageFailure` unless the stage says that it passed.
@@ -54,9 +56,12 @@ class Launcher:
         With `keeping`, the stage's process stays if it passes, and runs the next stage that gives the same.
         """
         status = self._execute(job, request, keeping)
-        if status == client.SERVER_LOST and self._works_ahead:
-            # It may have died of another model's library. One that does only this stage's work will tell.
-            job.notes.append("The fork server was lost while it worked ahead, so the stage started again.")
+        if status == client.SERVER_LOST and self._is_importing_ahead():
+            # The library may be another model's. A server that does only this stage's work will tell.
+            job.warnings.append(
+                "The fork server crashed or hung while it imported a library ahead of need, so a stage was "
+                "started again, and the later builds did all their own work."
+            )
             self.close()
             shutil.rmtree(job.work_dir / contract.LOADGEN_FOLDER, ignore_errors=True)
             status = self._execute(job, request, keeping)
@@ -93,38 +98,66 @@ class Launcher:
     def _execute(self, job: Job, request: contract.Request, keeping: Hashable) -> int:
         holds = keeping and (keeping, job.devices)
         try:
-            if self._resident and (
-                self._resident.holds != holds or self._resident.lifeline.wait(0) is not None
-            ):
-                self.dismiss()
             job.reuses_process = self._resident is not None
+            self._keep_only(job, holds)
             if not self._resident:
                 self._ensure_server(job)
-                request = msgspec.structs.replace(request, stay_at=_new_socket_name() if holds else "")
+                # Only of a process that takes orders can we tell when it has begun.
+                stay_at = _new_socket_name() if holds or self._works_ahead else ""
+                request = msgspec.structs.replace(request, stay_at=stay_at)
             (job.work_dir / contract.REQUEST_FILE).write_bytes(msgspec.json.encode(request))
-            if not holds:
+            if not (self._resident or request.stay_at):
                 return job.run(_client(job, self._socket_name), check=False)
             resident = self._resident or self._start_resident(job, request.stay_at, holds)
-            if resident.lifeline.wait(0) is None and not job.run(
-                _client(job, resident.socket_name), check=False
-            ):
-                return 0
-            while (status := resident.lifeline.wait(_POLL_SECONDS)) is None:
-                job.tick()
-            self._resident = None
+            status = self._order(job, resident) if resident else client.SERVER_LOST
+            if not holds:
+                self.dismiss()
             return status
         except BaseException:
             self._end_resident()
             self.close()  # It may be the server that hangs, in an import.
             raise
 
-    def _start_resident(self, job: Job, socket_name: str, holds: Hashable) -> _Resident:
-        """Returns when it takes orders, or has ended."""
+    def _keep_only(self, job: Job, holds: Hashable) -> None:
+        if not self._resident:
+            return
+        if (status := self._resident.lifeline.wait(0)) is not None:
+            how = "was lost with its fork server" if status == client.SERVER_LOST else describe_exit(status)
+            job.warnings.append(f"The process of an earlier stage {how} after that stage had passed.")
+        if status is not None or self._resident.holds != holds:
+            self.dismiss()
+
+    def _start_resident(self, job: Job, socket_name: str, holds: Hashable) -> _Resident | None:
+        """Returns when it takes orders or has ended, or with `None` if work ahead holds up the server."""
         lifeline = HOST.start(_client(job, self._socket_name), job.log)
         self._resident = _Resident(lifeline, socket_name, holds)
+        give_up_at = time.monotonic() + patience_with_work_ahead(job)
         while lifeline.wait(_POLL_SECONDS) is None and not _is_listening(socket_name):
             job.tick()
+            if time.monotonic() > give_up_at and self._is_importing_ahead():
+                assert self._server
+                self._server.stop()
+                self._end_resident()
+                break
         return self._resident
+
+    def _order(self, job: Job, resident: _Resident) -> int:
+        status: int | None = client.SERVER_LOST
+        if resident.lifeline.wait(0) is None:
+            status = job.run(_client(job, resident.socket_name), check=False)
+        if status == client.SERVER_LOST:  # The process is ending, and its lifeline will say how.
+            while (status := resident.lifeline.wait(_POLL_SECONDS)) is None:
+                job.tick()
+        if status:
+            self._end_resident()
+        return status or 0
+
+    def _is_importing_ahead(self) -> bool:
+        """The server says when it begins, and that it is ready when it has done."""
+        return self._works_ahead and self._last_words() != contract.SERVER_READY
+
+    def _last_words(self) -> str:
+        return self._server_log.last_line if self._server_log else ""
 
     def _end_resident(self) -> None:
         if self._resident:
@@ -136,11 +169,10 @@ class Launcher:
             self.close()
             self._start_server([])
         assert self._server
-        assert self._server_log
         while not _is_listening(self._socket_name):
             job.tick()
             if self._server.wait(_POLL_SECONDS) is not None:
-                job.log.feed(f"{self._server_log.last_line}\n".encode(), self)
+                job.log.feed(f"{self._last_words()}\n".encode(), self)
                 return
 
     def _start_server(self, work_ahead: Sequence[str]) -> None:
@@ -160,6 +192,11 @@ class Launcher:
             fix='Check that `python -c "import torch"` works. The next stage starts a new one.',
             exit_status=status,
         )
+
+
+def patience_with_work_ahead(job: Job) -> float:
+    """In seconds. It leaves the stage time to do the work itself."""
+    return min(job.timeout / 4, _LONGEST_WAIT_FOR_WORK_AHEAD)
 
 
 def _new_socket_name() -> str:

@@ -20,6 +20,7 @@ from mlconform.errors import InputError, StageFailure
 from mlconform.files import GIB
 from mlconform.implementations.builtin import checkpoints
 from mlconform.implementations.builtin.base import NoSettings, WorkloadProgram, device_kind
+from mlconform.implementations.builtin.launcher import patience_with_work_ahead
 from mlconform.implementations.job import Cell, Job
 from mlconform.implementations.protocol import Artifact, Needs, ProofTerms
 from mlconform.loadgen.settings import DEFAULT_QUERIES, MOST_QUERIES
@@ -165,12 +166,15 @@ class Builtin(WorkloadProgram):
 
     def build(self, job: Job) -> Sequence[Path]:
         recipe, device = self._recipe(job.cell), device_kind(job.cell)
-        # Only once: a build that is tried or measured again does all its work again.
-        ahead_dir = str(self._ahead_dirs.pop((recipe, device), ""))
-        engine_dir = str(job.engine_dir.absolute())
-        self.launcher.run(
-            job, contract.Build(recipe=recipe, device=device, engine_dir=engine_dir, ahead_dir=ahead_dir)
+        request = contract.Build(
+            recipe=recipe,
+            device=device,
+            engine_dir=str(job.engine_dir.absolute()),
+            # Only once: a build that is tried or measured again does all its work again.
+            ahead_dir=str(self._ahead_dirs.pop((recipe, device), "")),
+            ahead_patience=patience_with_work_ahead(job),
         )
+        self.launcher.run(job, request)
         return sorted(job.engine_dir.iterdir())
 
     def harness(self, job: Job) -> Path:
@@ -233,7 +237,10 @@ class Builtin(WorkloadProgram):
 
 def _state_of(engine_dir: Path) -> tuple[object, ...]:
     """Changes when the engine's files do, so that a copy in memory never passes in their place."""
-    files = sorted(path for path in engine_dir.absolute().iterdir() if path.name != contract.REFERENCE_FILE)
+    # Another run may be writing the reference just now, under a longer name.
+    files = sorted(
+        path for path in engine_dir.absolute().iterdir() if contract.REFERENCE_FILE not in path.name
+    )
     return tuple(
         (path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path in files if (stat := path.stat())
     )
