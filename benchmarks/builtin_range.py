@@ -2,7 +2,7 @@
 
     python benchmarks/builtin_range.py [--keep=DIR] [--beside=CHECKOUT] [SUITE FLAGS, such as --gpu=h100]
 
-With --beside, another checkout of mlconform runs first, in the same environment and with a cache of its own.
+With --beside, another checkout of mlconform runs next, in the same environment and with a cache of its own.
 With --keep, the runs' reports stay in DIR. The engines take 40 GB under TMPDIR.
 """
 
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -40,7 +41,8 @@ def run_suite(checkout, flags, report_dir, engine_cache):
     started, most_bytes = time.perf_counter(), 0
     process = psutil.Popen(command, cwd=checkout, env=environment(checkout), stdout=sys.stderr)
     while process.poll() is None:
-        most_bytes = max(most_bytes, process.memory_info().rss)
+        with suppress(psutil.Error):
+            most_bytes = max(most_bytes, process.memory_info().rss)
         time.sleep(0.05)
     return process.returncode, time.perf_counter() - started, most_bytes / 1e6
 
@@ -79,9 +81,9 @@ def main():
     parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
     options, flags = parser.parse_known_args()
     subprocess.run([sys.executable, "-c", WARM_THE_DISK], env=environment(OURS), check=True)
+    measure(OURS, "", flags, options.keep)
     if options.beside:
         measure(options.beside.resolve(), "beside-", flags, options.keep)
-    measure(OURS, "", flags, options.keep)
 
 
 if __name__ == "__main__":
