@@ -87,7 +87,7 @@ def test_an_oversized_file_is_refused_unread(tmp_path):
 def test_a_damaged_file_loads_or_gets_a_clear_error(tmp_path_factory, position, length, junk):
     clean = CLEAN.encode()
     try:
-        loaded = load(tmp_path_factory.getbasetemp(), clean[:position] + junk + clean[position + length :])
+        loaded = load(tmp_path_factory.mktemp("lab"), clean[:position] + junk + clean[position + length :])
     except InputError as error:
         loaded = "lab.toml" in str(error)
     assert loaded

@@ -1,5 +1,6 @@
 """Makes a test for each cell, marked so that `-m` can choose among them."""
 
+import gc
 import sys
 from collections.abc import Generator, Iterator
 from functools import cache
@@ -38,6 +39,16 @@ class Collection:
         self._placements_file = placements_file
         models = {*all_models(), *(planned.cell.model for planned in plan.cells.values())}
         self._marker_families = (models, {scenario.lower() for scenario in SCENARIOS})
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        """Tests live as long as the run, so looking among thousands of them for garbage is time lost."""
+        gc.disable()
+        try:
+            return (yield)
+        finally:
+            gc.freeze()
+            gc.enable()
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         """pytest would refuse a file that is named like one of ours, or like another of the user's."""
