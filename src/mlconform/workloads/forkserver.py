@@ -11,7 +11,6 @@ While no client waits, it works ahead on the builds whose requests lie in the fo
 
 import ctypes
 import gc
-import importlib
 import os
 import select
 import socket
@@ -41,15 +40,15 @@ def serve(name: str, processes: int = 0, folders: Sequence[Path] = ()) -> NoRetu
     print(contract.SERVER_READY, flush=True)
     if processes:
         _preload_ahead(None)
-    waiting, exporting = deque(folders), set[int | None]()
+    waiting, exporting = deque(folders), set[int]()
     while True:
         has_room = len(exporting) < processes
         if select.select([listener], [], [], (0 if has_room else _POLL_SECONDS) if waiting else None)[0]:
             with listener.accept()[0] as connection, suppress(ConnectionError):  # The client has gone.
                 if orders.is_ours(connection):
                     _start_stage(listener, connection)
-        elif has_room:
-            exporting |= {_start_ahead(listener, waiting.popleft())} - {None}
+        elif has_room and (exporter := _start_ahead(listener, waiting.popleft())):
+            exporting.add(exporter)
         with suppress(ChildProcessError):
             while ended := os.waitpid(-1, os.WNOHANG)[0]:
                 exporting.discard(ended)
@@ -104,7 +103,8 @@ def _preload_ahead(folder: Path | None) -> bool:
 def _preload(folder: Path | None) -> bool:
     gc.disable()  # Imports make millions of objects and no garbage.
     try:
-        stage = importlib.import_module("mlconform.workloads.stage")
+        from mlconform.workloads import stage
+
         if folder:
             stage.preload(stage.read_request(folder))
     except Exception:
