@@ -2,9 +2,10 @@
 
 import json
 
+import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from mlconform.answers import agreement, sketches
@@ -88,12 +89,21 @@ def test_a_scenario_may_put_start_tokens_first():
         max_size=8,
     ),
 )
-@pytest.mark.filterwarnings("error")
+@example(model="resnet50", answers=[LoggedAnswer(0, bytes.fromhex("0100807f"))])  # A signalling NaN.
+# NumPy's kind alone. Any kind would include an earlier test's unclosed socket, whenever that is collected.
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_bytes_get_a_verdict(model, answers):
     form = find_model(model).answers
     reading = sketches.read(answers, form)
     assert reading.flaw or len(reading.sketches) == len(answers)
     assert all(flaw.observed and flaw.wanted for flaw in agreement.flaws_within(reading.sketches, form))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_numbers_too_large_for_a_sketch_are_kept_finite():
+    form = msgspec.structs.replace(find_model("bert").answers, types=("float64",))
+    [sketch] = sketches.read([LoggedAnswer(0, np.full(768, 1e300).tobytes())], form).sketches
+    assert set(sketch.values) == {np.finfo(np.float32).max}
 
 
 @given(
