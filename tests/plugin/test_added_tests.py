@@ -210,3 +210,13 @@ def test_files_may_be_named_like_ours_and_a_copy_of_ours_runs_once(conform, tmp_
     cell = conform(*workers, lab=lab_entry()).cell
     assert list(checks_of(cell).values()) == ["fail"]
     assert cell["stages"]["answers"]["status"] == "pass"
+
+
+def test_with_warnings_as_errors_an_unclosed_socket_fails_none_of_our_tests(conform, add, tmp_path):
+    """Docker's SDK leaves one behind when it cannot connect, and it is collected during some later cell."""
+    (tmp_path / "litter.py").write_text("import socket\ndef pytest_runtest_call(): socket.socket()\n")
+    arguments, env = ("-W", "error", "-p", "litter"), {"PYTHONPATH": str(tmp_path)}
+    result = conform(*arguments, lab=lab_entry(), env=env)
+    assert (result.ret, result.cell["status"]) == (0, "pass"), result.out
+    add("def test_answers_again(cell): assert_passed(cell.answers())")
+    assert list(checks_of(conform(*arguments, lab=lab_entry(), env=env).cell).values()) == ["fail"]

@@ -67,6 +67,10 @@ class Collection:
         cases = []
         for planned in self._cells_for(test, stage):
             marks = [_marker(name) for name in dict.fromkeys((*planned.markers, *stage_markers))]
+            if is_ours:
+                # Docker's SDK drops a socket that fails to connect. With `-W error`, that would fail
+                # whichever cell runs when it is collected.
+                marks.append(pytest.mark.filterwarnings("ignore::ResourceWarning"))
             placed = Placement("", planned.id, stage, is_ours)
             if stage not in planned.stages:
                 if is_ours or planned.settled:
