@@ -10,6 +10,13 @@ from tests.docs.pages import exchanges_in, shows
 from tests.support.suite import CHECKOUT, Result
 
 HOST = "lab-1"
+FAILED_LOG = """\
+Traceback (most recent call last):
+  File "main.py", line 3, in <module>
+    import tiles
+ModuleNotFoundError: No module named 'tiles'
+make: *** [Makefile:12: run] Error 1
+"""
 _PROGRAMS = ("bash", "cat", "ls", "tail")
 
 
