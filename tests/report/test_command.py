@@ -148,7 +148,7 @@ def test_real_runs_validate_merge_and_compare(conform, mlconform, tmp_path):
     good = conform("--report-dir=good", lab=lab_entry())
     bad = conform("--report-dir=bad", "--baseline=good", lab=lab_entry(harness="sys.exit('It broke')"))
     assert (good.ret, bad.ret) == (0, 1)
-    assert "1 regressed" in bad.out
+    assert "1 of 1 cell needs attention; 1 regressed. In all: 1 fail\n" in bad.out
     assert mlconform("report", "good", "--out=site").ret == 0
     for name in ("good", "bad", "site"):
         validate(tmp_path / name)

@@ -18,6 +18,7 @@ from mlconform.report.outcome import (
     counted,
     exit_status,
     failed_stage,
+    headline,
     totals,
     totals_line,
     worst_first,
@@ -233,8 +234,11 @@ def _print_ending(
     regressed = len(comparison.regressed) if comparison else 0
     passed = any(cell.status == "pass" for cell in report.cells)
     style = "fail" if exit_status(report) or regressed else "pass" if passed else "bold"
-    counts = "" if totals(report.cells).keys() == {"pass"} else f": {totals_line(report.cells)}"
-    console.paragraph("", headline_with(report, comparison, remarks) + counts, style=style)
+    summary = headline_with(report, comparison, remarks)
+    if totals(report.cells).keys() != {"pass"}:
+        # After "2 regressed", a colon would make the totals seem to be of those two.
+        summary += (": " if summary == headline(report) else ". In all: ") + totals_line(report.cells)
+    console.paragraph("", summary, style=style)
     console.paragraph("", DISCLAIMER, style="dim")
     if (run_dir / PAGE_NAME).exists():
         console.line("Report: ", str(_from_here(run_dir) / PAGE_NAME))
