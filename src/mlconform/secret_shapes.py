@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 # The text of a sign, in lower case, is one of the keys (its cues) followed by that key's regular expression.
 # `re` skips through a text quickly only to a fixed start, in one case. What precedes a cue is looked back at.
 Sign = Mapping[str, str]
+Span = tuple[int, int]  # A start and an end.
+
+_LONGEST_KEYWORD = 64
 
 
 class Shape:
@@ -19,10 +22,16 @@ class Shape:
         self.pattern = pattern
         self.signs = signs
 
-    def mask_line(self, line: str, mask: Callable[[str], str]) -> str:
-        # A NUL ends a value, as in a copy of a process's variables.
-        pieces = line.split("\0")
-        return "\0".join([re.sub(self.pattern, lambda m: m[1] + mask(m[0][len(m[1]) :]), p) for p in pieces])
+    def secrets_in(self, line: str) -> Iterator[Span]:
+        """They may overlap."""
+        search, offset = re.compile(self.pattern).search, 0
+        for piece in line.split("\0"):  # A NUL ends a value, as in a copy of a process's variables.
+            start = 0
+            while found := search(piece, start):
+                yield offset + found.end(1), offset + found.end()
+                # What was taken for a secret may end in the next one's keyword: `credentials: token: ...`.
+                start = max(found.start() + 1, found.end(1), found.end() - _LONGEST_KEYWORD)
+            offset += len(piece) + 1
 
 
 def _after(words: Iterable[str], rest: str) -> str:
@@ -74,14 +83,14 @@ _VALUE = r"(?:[^\"'\n]{1,200}(?=[\"'](?:[\s,\])]|$))|[^\s\"']+)"
 
 SHAPES = (
     Shape(
-        rf"(?i)({_not_of_a_model()}(?:{WORDS}){_IS}){_NO_SETTING}",
+        rf"(?i)({_not_of_a_model()}(?:{WORDS}){_IS})(?:basic )?{_NO_SETTING}",
         {
             **_word_before(_IS + _NO_SETTING),
             "token": rf"(?={_IS}){_not_of_a_model('token')}{_IS}{_NO_SETTING}",
         },
     ),
     Shape(
-        rf"(?i)(--{_FLAG}{_NEXT_WORD}){_NO_FLAG}",
+        rf"(?i)(--{_FLAG}{_NEXT_WORD})(?:basic )?{_NO_FLAG}",
         _word_before(_NEXT_WORD + _NO_FLAG),
         {"--": rf"(?!-){_FLAG}{_NEXT_WORD}{_NO_FLAG}"},
     ),
@@ -137,20 +146,32 @@ _CUES = frozenset(cue for shape in SHAPES for sign in shape.signs for cue in sig
 
 
 def mask_shapes(text: str, mask: Callable[[str], str]) -> str:
-    """What masking every line with each shape in turn would give."""
+    """Every shape reads the unmasked text, as one's secret may be another's keyword: `token: Bearer ...`."""
+    pieces, done = [], 0
+    for start, end in _joined(_secrets_in(text)):
+        pieces += [text[done:start], mask(text[start:end])]
+        done = end
+    return "".join([*pieces, text[done:]])
+
+
+def _secrets_in(text: str) -> Iterator[Span]:
     folded = _fold(text)
     cues = {cue for cue in _CUES if cue in folded}
     for shape in SHAPES if cues else ():
-        if any(map(cues.isdisjoint, shape.signs)):
-            continue
-        pieces, done = [], 0
-        for start, end in _lines_to_try(shape, folded, cues):
-            pieces += [text[done:start], shape.mask_line(text[start:end], mask)]
-            done = end
-        if pieces:
-            text = "".join([*pieces, text[done:]])
-            folded = _fold(text)
-    return text
+        if not any(map(cues.isdisjoint, shape.signs)):
+            for first, last in _lines_to_try(shape, folded, cues):
+                yield from ((first + start, first + end) for start, end in shape.secrets_in(text[first:last]))
+
+
+def _joined(spans: Iterable[Span]) -> list[Span]:
+    """In order, with those that overlap made one."""
+    joined: list[Span] = []
+    for start, end in sorted(spans):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined
 
 
 def _fold(text: str) -> str:
@@ -158,7 +179,7 @@ def _fold(text: str) -> str:
     return text.replace("\u0130", "i").replace("\u0131", "i").replace("\u017f", "s").lower()
 
 
-def _lines_to_try(shape: Shape, folded: str, cues: set[str]) -> list[tuple[int, int]]:
+def _lines_to_try(shape: Shape, folded: str, cues: set[str]) -> list[Span]:
     """The start and end of each line with the first sign, unless another sign is nowhere in the text."""
     signs = [[re.compile(re.escape(cue) + sign[cue]) for cue in cues & sign.keys()] for sign in shape.signs]
     if not all(any(form.search(folded) for form in forms) for forms in signs):
@@ -166,7 +187,7 @@ def _lines_to_try(shape: Shape, folded: str, cues: set[str]) -> list[tuple[int, 
     return sorted({line for form in signs[0] for line in _lines_with(form, folded)})
 
 
-def _lines_with(form: re.Pattern[str], text: str) -> Iterator[tuple[int, int]]:
+def _lines_with(form: re.Pattern[str], text: str) -> Iterator[Span]:
     end = 0
     while found := form.search(text, end):
         if (end := text.find("\n", found.start())) < 0:

@@ -1,5 +1,6 @@
 import random
 import re
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -51,6 +52,8 @@ TEMPLATES = [
     *(f"{start}{{0}}{{0}}" for start in ("gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "nvapi-", "xoxb-")),
     *(f"{header}-token: 1-{{}}" for header in ("job", "deploy", "auth")),
     *(form.replace("NAME", name) for form in ("NAME: {}", "--NAME {}", "/?NAME=1,{}") for name in NAMES),
+    "AUTH_TOKEN=Basic {}",
+    "--token 'Basic {}'",
     "/?key={}",
     "/?a=1&amp;auth={}",
 ]
@@ -61,6 +64,23 @@ def test_secrets_are_masked(template):
     masked = redact(template.format(VALUE))
     assert VALUE not in masked
     assert "***" in masked
+
+
+@pytest.mark.parametrize("lead", ["token: ", 'api_key="', "--secret ", "/?key=", "Bearer ", "TOKEN=`"])
+def test_a_keyword_that_is_taken_for_a_secret_still_masks_its_own(lead):
+    texts = [lead + template.format(VALUE) for template in (*TEMPLATES, "Bearer {}")]
+    assert [text for text in texts if VALUE in redact(text)] == []
+
+
+def test_overlapping_secrets_get_one_mask_of_their_length():
+    text = f"a token=ghp_{VALUE}{VALUE}.é b"
+    assert redact(text) == "a token=*** b"
+    assert redact(text, same_length=True) == f"a token={'*' * 31} b"
+
+
+@pytest.mark.timeout(20)
+def test_a_line_of_nothing_but_keywords_is_read_once():
+    assert redact("token=" * 200_000) == "token=***"
 
 
 @pytest.mark.parametrize(
@@ -87,13 +107,13 @@ def test_ordinary_lines_are_left_alone(line):
 @pytest.mark.parametrize("name", CHATTER)
 def test_among_harmless_lines_only_the_one_with_a_secret_is_read_closely(name, monkeypatch):
     """Reading every line that has a word like "tokens" makes a talkative harness many times slower."""
-    read, mask_line = [], Shape.mask_line
+    read, secrets_in = [], Shape.secrets_in
 
-    def counted(shape, line, mask):
+    def counted(shape, line):
         read.append(line)
-        return mask_line(shape, line, mask)
+        return secrets_in(shape, line)
 
-    monkeypatch.setattr(Shape, "mask_line", counted)
+    monkeypatch.setattr(Shape, "secrets_in", counted)
     chatter = lines_like(CHATTER[name][1], 2000, random.Random(0))
     assert redact(f"{chatter}HF_TOKEN={VALUE}\n{chatter}") == f"{chatter}HF_TOKEN=***\n{chatter}"
     assert read == [f"HF_TOKEN={VALUE}"]
@@ -114,17 +134,14 @@ def near_misses(count, seed=0):
 
 
 def test_the_signs_of_a_shape_pass_over_nothing_that_its_pattern_would_mask():
-    def mask(secret):
-        return "***"
-
     used = set()
     for text in near_misses(8000):
-        lines = text.split("\n")
-        for shape in SHAPES:
-            before, lines = lines, [shape.mask_line(line, mask) for line in lines]
-            if lines != before:
+        wanted = [list(line) for line in text.split("\n")]
+        for shape, (line, characters) in product(SHAPES, zip(text.split("\n"), wanted, strict=True)):
+            for start, end in shape.secrets_in(line):
+                characters[start:end] = "*" * (end - start)
                 used.add(shape)
-        assert mask_shapes(text, mask) == "\n".join(lines), text
+        assert mask_shapes(text, lambda secret: "*" * len(secret)) == "\n".join(map("".join, wanted)), text
     assert [shape.pattern for shape in SHAPES if shape not in used] == [], "add an example to TEMPLATES"
 
 
