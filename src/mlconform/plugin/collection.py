@@ -14,6 +14,7 @@ from mlconform.files import write_atomically
 from mlconform.plugin.markers import GPU_ONLY
 from mlconform.plugin.placement import PLACEMENT, Placement, placement_of
 from mlconform.records import PROBE_SCENARIO, SCENARIOS, STAGES, Stage
+from mlconform.report.collector import collector_paused
 from mlconform.resources import data_root
 from mlconform.runner.plan import Plan, PlannedCell
 from mlconform.runner.request import Request
@@ -43,12 +44,11 @@ class Collection:
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         """Tests live as long as the run, so looking among thousands of them for garbage is time lost."""
-        gc.disable()
-        try:
-            return (yield)
-        finally:
-            gc.freeze()
-            gc.enable()
+        with collector_paused():
+            try:
+                return (yield)
+            finally:
+                gc.freeze()
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         """pytest would refuse a file that is named like one of ours, or like another of the user's."""
