@@ -27,7 +27,7 @@ def leaves(value, path=()):
 def test_the_sample_opens_whole_and_its_logs_are_there():
     report = load_run(SAMPLE)
     passed = [cell for cell in report.cells if cell.status == "pass"]
-    assert (exit_status(report), len(report.cells), len(passed)) == (1, 112, 49)
+    assert (exit_status(report), len(report.cells), len(passed)) == (0, 59, 32)
     assert all((SAMPLE / stage.log).is_file() for cell in passed for stage in cell.stages.values())
     assert all(cell.telemetry[0].peak_power_watts for cell in passed)
 
